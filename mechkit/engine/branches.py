@@ -1,0 +1,155 @@
+"""Every (prompt, variant) of a batch, advanced one token at a time on the shared prefix.
+
+All indices reach the device before a step's loop over blocks, which never waits for the host.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mechkit.engine.blocks import AttentionInputs, Blocks
+from mechkit.engine.branch_attention import PrefixView, attend_to_prefix_and_self
+from mechkit.engine.edit_tables import EditTables
+from mechkit.engine.edits import Variant
+from mechkit.engine.hooks import visiting
+from mechkit.engine.prefill import Prefix, along_paths
+from mechkit.engine.schedule import Indices, Schedule, fork_block, schedule
+from mechkit.engine.sites import Site
+from mechkit.models.tokens import Ids
+
+
+class _Past(NamedTuple):
+    """One earlier step."""
+
+    start: list[int]
+    keys: list[Tensor]
+    """Per block, for the rows that were alive there."""
+    values: list[Tensor]
+
+
+class Branches:
+    """`prompt` and `variant` [branches] say who is still running, in the order of `step`'s results."""
+
+    def __init__(
+        self,
+        blocks: Blocks,
+        prefix: Prefix,
+        prompts: Sequence[Ids],
+        numbers: Sequence[int],
+        variants: Sequence[Variant],
+    ) -> None:
+        self.blocks = blocks
+        self.prefix = prefix
+        self.edits = EditTables(variants, numbers, prefix.paths.device)
+        self.past: list[_Past] = []
+        self.lengths = np.array([len(prompt) - 1 for prompt in prompts])
+
+        forks = np.array([fork_block(variant, len(blocks)) for variant in variants])
+        self.variant: Indices = np.argsort(forks, kind="stable").repeat(len(prompts))
+        self.prompt: Indices = np.tile(np.arange(len(prompts)), len(variants))
+        self.token: Indices = np.array([prompt[-1] for prompt in prompts])[self.prompt]
+        self._fork = forks[self.variant]
+        self._history = self.prompt
+        # [earlier steps, branches]: the rows that each branch, and its trunk, had then.
+        self.own_rows = self.trunk_rows = np.zeros((0, len(self.prompt)), dtype=np.int64)
+
+    def step(self, sites: Sequence[Site]) -> dict[Site, Tensor]:
+        """Run the current token. Returns each site's [branches, width]."""
+        plan = schedule(self.prompt, self._history, self._fork, len(self.blocks))
+        step = _Step(self, plan, sites)
+        step.run()
+        self.past.append(step.past)
+        self.own_rows = np.vstack([self.own_rows, np.arange(plan.trunks, len(plan.source))])
+        self.trunk_rows = np.vstack([self.trunk_rows, plan.parent[plan.trunks :]])
+        return step.captured
+
+    def feed(self, tokens: Indices, alive: NDArray[np.bool_]) -> None:
+        """Give each branch its next token, and drop those not `alive`; both are [branches]."""
+        extended = self._history * (tokens.max() + 1) + tokens
+        self._history = np.unique(extended[alive], return_inverse=True)[1]
+        self.token, self._fork = tokens[alive], self._fork[alive]
+        self.prompt, self.variant = self.prompt[alive], self.variant[alive]
+        self.own_rows, self.trunk_rows = self.own_rows[:, alive], self.trunk_rows[:, alive]
+
+
+class _Step:
+    def __init__(self, branches: Branches, plan: Schedule, sites: Sequence[Site]) -> None:
+        self.captured: dict[Site, Tensor] = {}
+        self.past = _Past(plan.start, [], [])
+        self._branches, self._plan, self._wanted = branches, plan, set(sites)
+        self._alive = slice(0, plan.trunks)
+
+        trunks = plan.source[: plan.trunks]
+        prompt = branches.prompt[plan.source]
+        per_row = [
+            branches.token[plan.source],
+            branches.lengths[prompt] + len(branches.past),
+            prompt,
+            np.concatenate([np.full(plan.trunks, -1), branches.variant]),
+            plan.parent,
+            plan.slot,
+            *np.hstack([branches.trunk_rows[:, trunks], branches.own_rows]),
+        ]
+        device = branches.prefix.paths.device
+        on_device = torch.as_tensor(np.stack(per_row), device=device)
+        self._token, self._position, self._prompt, self._variant, self._parent, self._slot = on_device[:6]
+        self._earlier_rows = on_device[6:]
+
+        behind = branches.lengths[:, None] - np.arange(branches.prefix.paths.shape[1])
+        self._distance = torch.as_tensor(np.where(behind > 0, behind + len(branches.past), 0), device=device)
+
+    def run(self) -> None:
+        blocks, plan = self._branches.blocks, self._plan
+        hidden = blocks.architecture.embed(self._token)
+        rotary = blocks.architecture.rotary(hidden, self._position)
+        inner = [s for s in (*self._wanted, *self._branches.edits.sites) if not s.kind.startswith("resid")]
+        with visiting(blocks.architecture, inner, self._visit):
+            for layer in range(len(blocks) + 1):
+                forking = slice(self._alive.stop, plan.stop[layer])
+                if forking.stop > forking.start:
+                    hidden[forking] = hidden[self._parent[forking]]
+                self._alive = alive = slice(plan.start[layer], plan.stop[layer])
+                # One block's output is the next one's input; a branch forks between the two edits' blocks.
+                x = self._visit(Site("resid_post", layer - 1), hidden[alive])
+                if layer < len(blocks):
+                    x = self._visit(Site("resid_pre", layer), x)
+                    cos, sin = rotary[layer]
+                    attend = functools.partial(self._attend, layer)
+                    hidden[alive] = blocks.run(layer, x, (cos[:, alive], sin[:, alive]), attend)
+
+    def _visit(self, site: Site, x: Tensor) -> Tensor:
+        alive, at_prompt = self._alive, not self._branches.past
+        x = self._branches.edits.apply(site, x, self._variant[alive], self._prompt[alive], at_prompt)
+        if site in self._wanted:
+            here = x.to(self._parent.device)
+            forked = here[self._plan.trunks - alive.start :]
+            self.captured[site] = torch.cat([forked, here[self._parent[alive.stop :] - alive.start]])
+        return x
+
+    def _attend(self, layer: int, inputs: AttentionInputs) -> Tensor:
+        alive, prefix, device = self._alive, self._branches.prefix, inputs.query.device
+        self.past.keys.append(inputs.key)
+        self.past.values.append(inputs.value)
+        keys, values = [], []
+        for past, earlier in zip(self._branches.past, self._earlier_rows, strict=True):
+            rows = (earlier[alive] - past.start[layer]).to(device)
+            keys.append(past.keys[layer].index_select(0, rows))
+            values.append(past.values[layer].index_select(0, rows))
+
+        paths = prefix.paths.to(device)
+        shared = along_paths(prefix.keys[layer], paths), along_paths(prefix.values[layer], paths)
+        low, high = self._plan.slots[layer]
+        place = self._prompt[alive] * (high - low) + self._slot[alive] - low
+        return attend_to_prefix_and_self(
+            inputs,
+            PrefixView(*shared, self._distance.to(device)),
+            torch.stack([*keys, inputs.key], dim=2),
+            torch.stack([*values, inputs.value], dim=2),
+            place.to(device),
+            high - low,
+        )

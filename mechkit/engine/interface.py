@@ -1,0 +1,80 @@
+"""What both paths do. Prompts are token ids; every prompt runs under every variant."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+from torch import Tensor
+
+from mechkit.engine.edits import Variant, check_edit
+from mechkit.engine.sites import Site, check_sites
+from mechkit.errors import InputError, NumericalError
+from mechkit.models.architecture import Architecture
+from mechkit.models.readout import Readout
+from mechkit.models.tokens import Ids
+
+Settled = Callable[[int, Ids], bool]
+"""Given a prompt's number and the tokens generated so far: can more tokens no longer matter?"""
+
+Reduce = Callable[[Tensor], Tensor]
+"""Shrinks activations [..., width] to [..., k] as they are produced."""
+
+
+class Engine(ABC):
+    def __init__(self, architecture: Architecture, stop_tokens: frozenset[int] = frozenset()) -> None:
+        self.architecture = architecture
+        self.readout = Readout.of(architecture)
+        self.device = architecture.device
+        self.stop_tokens = stop_tokens
+        self.final = Site("resid_post", len(architecture.blocks) - 1)
+
+    @abstractmethod
+    def capture(
+        self,
+        prompts: Sequence[Ids],
+        variants: Sequence[Variant],
+        sites: Sequence[Site],
+        *,
+        then: Ids = (),
+        reduce: Reduce | None = None,
+        keep_prefix: bool = False,
+    ) -> dict[Site, Tensor]:
+        """Each site's [prompts, variants, 1 + len(then), width], after the edits.
+
+        The positions are the last prompt token and the forced tokens `then`. `keep_prefix` says that
+        more variants of these prompts will follow.
+        """
+
+    @abstractmethod
+    def generate(
+        self,
+        prompts: Sequence[Ids],
+        variants: Sequence[Variant],
+        max_new_tokens: int,
+        settled: Settled | None = None,
+    ) -> list[list[Ids]]:
+        """Greedy continuations [prompts][variants]. One ends after a stop token, or once it is `settled`."""
+
+    def _check(
+        self, prompts: Sequence[Ids], variants: Sequence[Variant], sites: Sequence[Site], extra_tokens: int
+    ) -> None:
+        if not prompts or not variants or not all(prompts):
+            raise InputError("a run needs at least one prompt and one variant, and no prompt may be empty")
+        config = self.architecture.config
+        longest = max(map(len, prompts)) + extra_tokens
+        context = getattr(config, "max_position_embeddings", None)
+        if context is not None and longest > context:
+            raise InputError(f"a prompt and its answer take {longest} tokens; the context holds {context}")
+        if any(min(ids) < 0 or max(ids) >= config.vocab_size for ids in prompts):
+            raise InputError(f"a prompt holds a token outside the model's vocabulary of {config.vocab_size}")
+        edits = [edit for variant in variants for edit in variant]
+        check_sites([*sites, *(edit.where for edit in edits)], len(self.architecture.blocks))
+        for edit in edits:
+            kind, layer = edit.where
+            width = self.architecture.heads_width(layer) if kind == "heads" else config.hidden_size
+            check_edit(edit, len(prompts), width)
+
+
+def overflow() -> NumericalError:
+    return NumericalError(
+        "the model's activations are NaN or overflowed; check its weights, or pass --claims-dtype=float32"
+    )

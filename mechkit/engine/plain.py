@@ -1,0 +1,81 @@
+"""The plain path: one prompt, one variant, forward hooks and the model's own attention, with no cache.
+
+It is the oracle for the fast path and the fallback for other architectures, so it stays simple and slow.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from mechkit.engine.edits import Variant
+from mechkit.engine.hooks import visiting
+from mechkit.engine.interface import Engine, Reduce, Settled, overflow
+from mechkit.engine.sites import Site
+from mechkit.models.tokens import Ids
+from mechkit.progress import track
+
+
+class PlainEngine(Engine):
+    def capture(
+        self,
+        prompts: Sequence[Ids],
+        variants: Sequence[Variant],
+        sites: Sequence[Site],
+        *,
+        then: Ids = (),
+        reduce: Reduce | None = None,
+        keep_prefix: bool = False,
+    ) -> dict[Site, Tensor]:
+        self._check(prompts, variants, sites, len(then))
+        runs: dict[Site, list[Tensor]] = {site: [] for site in sites}
+        for number, prompt in enumerate(track(prompts, "prompts")):
+            for variant in variants:
+                _, seen = self.forward(prompt, then, variant, number, sites)
+                for site, values in runs.items():
+                    values.append(reduce(seen[site]) if reduce else seen[site])
+        return {site: torch.stack(runs[site]).unflatten(0, (len(prompts), len(variants))) for site in runs}
+
+    def generate(
+        self,
+        prompts: Sequence[Ids],
+        variants: Sequence[Variant],
+        max_new_tokens: int,
+        settled: Settled | None = None,
+    ) -> list[list[Ids]]:
+        self._check(prompts, variants, (), max_new_tokens - 1)
+
+        def continuation(number: int, variant: Variant) -> Ids:
+            output: Ids = ()
+            while len(output) < max_new_tokens:
+                logits, _ = self.forward(prompts[number], output, variant, number, ())
+                if not logits.max().isfinite():
+                    raise overflow()
+                output += (int(logits.argmax()),)
+                if output[-1] in self.stop_tokens or (settled and settled(number, output)):
+                    break
+            return output
+
+        return [[continuation(n, v) for v in variants] for n in track(range(len(prompts)), "prompts")]
+
+    @torch.no_grad()
+    def forward(
+        self, prompt: Ids, then: Ids, variant: Variant, number: int, sites: Sequence[Site]
+    ) -> tuple[Tensor, dict[Site, Tensor]]:
+        """The model's own next-token logits [vocabulary], and each site's [1 + len(then), width]."""
+        last = len(prompt) - 1
+        seen = {}
+
+        def visit(site: Site, x: Tensor) -> Tensor:
+            x = x.clone()
+            for edit in variant:
+                if edit.where == site:
+                    span = slice(last, None if edit.persists else last + 1)
+                    x[span] = edit.apply(x[span].float(), number).to(x.dtype)
+            seen[site] = x[last:].to(self.device, copy=True)  # A view would keep the whole sequence alive.
+            return x
+
+        ids = torch.tensor([prompt + then], device=self.device)
+        with visiting(self.architecture, [*sites, *(edit.where for edit in variant)], visit):
+            logits = self.architecture.model(ids, use_cache=False, logits_to_keep=1).logits
+        return logits[0, -1].to(self.device), seen

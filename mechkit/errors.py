@@ -1,0 +1,21 @@
+"""The errors that a user can act on. Each message is one line: the cause, then the cure."""
+
+
+class MechkitError(Exception):
+    """A problem with the run's inputs or machine. A claim that meets one gets the verdict `error`."""
+
+
+class InputError(MechkitError):
+    """A file, text or option cannot be used as given."""
+
+
+class CheckpointError(MechkitError):
+    """A checkpoint cannot be found, fetched, loaded or trusted."""
+
+
+class NumericalError(MechkitError):
+    """A measurement came out as NaN or infinite."""
+
+
+class NotApplicable(Exception):
+    """A precondition is absent. A claim that meets this gets the verdict `n/a`, with the message."""

@@ -1,0 +1,1 @@
+"""Finding, loading and tokenising for checkpoints, and the one place that knows each architecture."""

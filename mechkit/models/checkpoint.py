@@ -1,0 +1,177 @@
+"""From a name to a checkpoint's identity and files, with a one-line error for each way that can fail.
+
+Imports neither torch nor transformers, so that a warm run starts at once.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub as hub
+from huggingface_hub import errors as hub_errors
+
+from mechkit.errors import CheckpointError
+from mechkit.store.digest import digest, file_digest
+
+ADAPTER_CONFIG = "adapter_config.json"
+_TEXT_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
+_SAFE_WEIGHTS = ("model*.safetensors", "adapter_model.safetensors")
+_PICKLED_WEIGHTS = ("pytorch_model*.bin", "adapter_model.bin")
+_TRUST = "pass --claims-trust-remote-code if you trust its source"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    """As the user gave it: a hub id, `ID@REV` or a folder."""
+    identity: str
+    """The commit hash, or a digest of a folder's files. It covers the tokenizer and chat template too."""
+    folder: Path
+    repo: str | None = None
+    commit: str | None = None
+    trusted: bool = False
+    """Whether its own code may run and pickled weights may be read."""
+    adapts: "Checkpoint | None" = None
+    """The model under a PEFT adapter."""
+
+    def fetch_text_files(self) -> Path:
+        """The folder, with its configuration and tokenizer in place."""
+        return self._fetch([*_TEXT_FILES, *(["*.py"] if self.trusted else [])])
+
+    def fetch_weights(self) -> Path:
+        """The folder, with everything in place."""
+        self.fetch_text_files()
+        return self._fetch(self.weight_patterns())
+
+    def weight_patterns(self) -> Sequence[str]:
+        """Which files hold the weights. Refuses a checkpoint without readable ones, downloading nothing."""
+        files = _files_in(self.folder)
+        if self.repo is not None and not _matching(files, _SAFE_WEIGHTS + _PICKLED_WEIGHTS):
+            with _hub_errors_explained(self.name):
+                files = hub.list_repo_files(self.repo, revision=self.commit)
+        if _matching(files, _SAFE_WEIGHTS):
+            return _SAFE_WEIGHTS
+        if not _matching(files, _PICKLED_WEIGHTS):
+            raise CheckpointError(
+                f"{self.name}: it holds no weights; expected model.safetensors or its shards"
+            )
+        if not self.trusted:
+            raise CheckpointError(f"{self.name}: its weights are pickled, which can run code; {_TRUST}")
+        return _PICKLED_WEIGHTS
+
+    def _fetch(self, patterns: Sequence[str]) -> Path:
+        if self.repo is not None:
+            with _hub_errors_explained(self.name):
+                hub.snapshot_download(
+                    self.repo, revision=self.commit, allow_patterns=list(patterns), ignore_patterns=["*/*"]
+                )
+        return self.folder
+
+
+def resolve(
+    name: str, *, trusted: bool = False, digest_file: Callable[[Path], str] = file_digest
+) -> Checkpoint:
+    """Pin `name` to exact weights. For a hub id this fetches one small file, or uses the local copy offline."""
+    folder, repo, commit = Path(name).expanduser(), None, None
+    if folder.is_dir():
+        if not (folder / "config.json").is_file() and not (folder / ADAPTER_CONFIG).is_file():
+            raise CheckpointError(f"{name}: no config.json here; name a folder made by save_pretrained")
+        read = (*_TEXT_FILES, "*.py", "*.safetensors", *_PICKLED_WEIGHTS)
+        files = _matching(_files_in(folder), read)
+        try:
+            identity = digest({file: digest_file(folder / file) for file in files})
+        except OSError as error:
+            raise CheckpointError(f"{name}: cannot read {error.filename} ({error.strerror})") from None
+    elif not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@.+)?", name):
+        raise CheckpointError(f"{name}: no such folder, and not a hub id of the form OWNER/MODEL[@REV]")
+    else:
+        repo, _, revision = name.partition("@")
+        folder = _snapshot_folder(name, repo, revision or None)
+        identity = commit = folder.name
+
+    adapts = None
+    if parent := adapter_base(folder):
+        adapts = resolve(parent, trusted=trusted, digest_file=digest_file)
+        identity = digest(identity, adapts.identity)
+    return Checkpoint(name, identity, folder, repo, commit, trusted, adapts)
+
+
+def adapter_base(folder: Path) -> str | None:
+    """The checkpoint that the PEFT adapter in `folder` was trained on; None if it holds no adapter."""
+    if not (folder / ADAPTER_CONFIG).is_file():
+        return None
+    config = read_config(folder / ADAPTER_CONFIG)
+    base, revision = config.get("base_model_name_or_path"), config.get("revision")
+    if not isinstance(base, str) or not base or Path(base).resolve() == folder.resolve():
+        raise CheckpointError(
+            f"{folder}: set base_model_name_or_path in {ADAPTER_CONFIG} to the adapted model"
+        )
+    return f"{base}@{revision}" if revision and not Path(base).is_dir() else base
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        config = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise CheckpointError(f"{path}: not a readable JSON file ({error})") from None
+    if not isinstance(config, dict):
+        raise CheckpointError(f"{path}: expected a JSON object")
+    return config
+
+
+def refuse_custom_code(checkpoint: Checkpoint) -> CheckpointError:
+    return CheckpointError(f"{checkpoint.name}: it needs its own code to run; {_TRUST}")
+
+
+def _snapshot_folder(name: str, repo: str, revision: str | None) -> Path:
+    # Offline, a missing config.json looks like a missing network, so a local adapter is looked for first.
+    local_adapter = isinstance(hub.try_to_load_from_cache(repo, ADAPTER_CONFIG, revision=revision), str)
+    with _hub_errors_explained(name):
+        if not local_adapter:
+            with contextlib.suppress(hub_errors.RemoteEntryNotFoundError):
+                return Path(hub.hf_hub_download(repo, "config.json", revision=revision)).parent
+        return Path(hub.hf_hub_download(repo, ADAPTER_CONFIG, revision=revision)).parent
+
+
+def _files_in(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.iterdir() if path.is_file())
+
+
+def _matching(files: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    return [file for file in files if "/" not in file and any(Path(file).match(p) for p in patterns)]
+
+
+@contextlib.contextmanager
+def _hub_errors_explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # Our own words only: the client's messages run to many lines and may quote a request.
+        raise CheckpointError(f"{name}: {_explain(error, name.partition('@')[0])}") from None
+
+
+def _explain(error: BaseException, repo: str) -> str:
+    access = f"accept its licence at https://huggingface.co/{repo}, then run `hf auth login` or set HF_TOKEN"
+    cause = error.__cause__ if isinstance(error, hub_errors.LocalEntryNotFoundError) else error
+    status = getattr(getattr(cause, "response", None), "status_code", None)
+    if isinstance(cause, hub_errors.GatedRepoError):
+        return f"it is gated; {access}"
+    if isinstance(cause, hub_errors.RevisionNotFoundError):
+        return "the hub has no such revision; check what follows the @"
+    if isinstance(cause, hub_errors.RemoteEntryNotFoundError):
+        return (
+            "the hub has no config.json under that name; check the spelling, and that it is a language model"
+        )
+    if isinstance(cause, hub_errors.RepositoryNotFoundError | hub_errors.HFValidationError) or status == 404:
+        return "no such folder or hub model; check the spelling, or set HF_TOKEN if it is private"
+    if status in (401, 403):
+        return f"the hub refused access; check the spelling, and if it is gated, {access}"
+    if status is not None:
+        return f"the hub answered with status {status}; try again later"
+    if isinstance(cause, OSError) and cause.errno is not None and not isinstance(cause, ConnectionError):
+        return f"it cannot be stored ({cause.strerror}); free some space, or point HF_HOME elsewhere"
+    return "it is not downloaded and the hub cannot be reached; connect once, or name a local folder"

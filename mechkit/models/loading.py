@@ -1,0 +1,110 @@
+"""Loading weights. transformers fills a missing weight with random numbers; here that is fatal."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+from transformers.utils import logging
+
+from mechkit.errors import CheckpointError
+from mechkit.models.architecture import VISION_PARTS, attention_implementation, drop_vision
+from mechkit.models.checkpoint import Checkpoint
+from mechkit.models.devices import Placement, free_bytes
+from mechkit.models.shape import load_config, unreadable
+
+# The rest of a GPU is for activations.
+_WEIGHT_SHARE = 0.85
+
+
+def load_model(checkpoint: Checkpoint, placement: Placement) -> Any:
+    """The language model in evaluation mode, with an adapter merged in and no vision tower."""
+    weights = checkpoint.adapts or checkpoint
+    config = load_config(weights)
+    folder = weights.fetch_weights()
+    dtype = getattr(torch, placement.dtype)
+    try:
+        with _quiet():
+            model, found = AutoModelForCausalLM.from_pretrained(
+                folder,
+                dtype=dtype,
+                attn_implementation=attention_implementation(config),
+                trust_remote_code=weights.trusted,
+                ignore_mismatched_sizes=True,  # So that they are listed, and refused below by name.
+                output_loading_info=True,
+                **device_options(placement, _weight_bytes(config, dtype, weights.trusted)),
+            )
+    except torch.OutOfMemoryError:
+        raise CheckpointError(
+            f"{checkpoint.name}: its weights do not fit in memory; free the device"
+        ) from None
+    except Exception as error:
+        raise unreadable(checkpoint.name, "weights", error) from None
+    _refuse_incomplete(weights.name, found)
+    if checkpoint.adapts:
+        model = _merge_adapter(model, checkpoint)
+    drop_vision(model)
+    return model.eval().requires_grad_(False)
+
+
+def device_options(placement: Placement, weight_bytes: int) -> dict[str, Any]:
+    """One device if the weights fit on it, else all GPUs through accelerate."""
+    device = torch.device(placement.device)
+    if device.type != "cuda" or weight_bytes <= _WEIGHT_SHARE * free_bytes(device):
+        return {"device_map": {"": placement.device}}
+    import psutil  # Comes with accelerate.
+
+    gpus = range(torch.cuda.device_count())
+    room: dict[Any, int] = {i: int(_WEIGHT_SHARE * free_bytes(torch.device("cuda", i))) for i in gpus}
+    return {"device_map": "auto", "max_memory": room | {"cpu": psutil.virtual_memory().available}}
+
+
+def _weight_bytes(config: Any, dtype: torch.dtype, trusted: bool) -> int:
+    with torch.device("meta"):
+        outline = AutoModelForCausalLM.from_config(config, trust_remote_code=trusted)
+    return int(outline.num_parameters()) * dtype.itemsize
+
+
+def _refuse_incomplete(name: str, found: dict[str, Any]) -> None:
+    faults = {
+        "are missing": found["missing_keys"],
+        "have another shape than config.json says": [key for key, *_ in found["mismatched_keys"]],
+        # Extra heads, such as a value head, do no harm; weights left over inside the blocks do.
+        "have no place in the model of config.json": [
+            key for key in found["unexpected_keys"] if "model.layers." in key and key.endswith(".weight")
+        ],
+    }
+    for fault, keys in faults.items():
+        if language := sorted(key for key in keys if not any(part in key for part in VISION_PARTS)):
+            raise CheckpointError(
+                f"{name}: {len(language)} language weights {fault}, first {language[0]}; "
+                "save or download the checkpoint again"
+            )
+
+
+def _merge_adapter(model: Any, adapter: Checkpoint) -> Any:
+    from peft import PeftModel
+
+    folder = adapter.fetch_weights()
+    try:
+        with warnings.catch_warnings():
+            # PEFT only warns when an adapter's weights match nothing, and then audits the base.
+            warnings.filterwarnings("error", message=".*missing adapter keys.*")
+            return PeftModel.from_pretrained(model, str(folder)).merge_and_unload()
+    except Exception as error:
+        raise unreadable(adapter.name, "LoRA adapter", error) from None
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

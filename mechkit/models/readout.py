@@ -1,0 +1,100 @@
+"""From a residual to logits, as the model itself does it: final norm, unembedding, soft-cap."""
+
+import copy
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from mechkit.models.architecture import Architecture
+from mechkit.models.matmul import linear
+
+# Whole-vocabulary logits exist only in pieces of this many numbers.
+_LOGITS_AT_ONCE = {"cuda": 2**28}
+_LOGITS_AT_ONCE_ELSEWHERE = 2**23
+
+
+class Readout:
+    def __init__(self, norm: nn.Module, weight: Tensor, bias: Tensor | None, scale: float, cap: float | None):
+        self._norm = norm
+        self._weight = weight
+        self._bias = bias
+        self._scale = scale
+        self._cap = cap
+
+    @classmethod
+    def of(cls, architecture: Architecture) -> "Readout":
+        head = architecture.model.get_output_embeddings()
+        bias = None if head.bias is None else architecture.parameter(head, "bias")
+        norm = fp32_copy(architecture, architecture.final_norm)
+        weight = architecture.parameter(head, "weight")
+        return cls(norm, weight, bias, architecture.logit_scale, architecture.logit_cap)
+
+    @property
+    def vocabulary(self) -> int:
+        return self._weight.shape[0]
+
+    def normed(self, residual: Tensor) -> Tensor:
+        """[..., width] through the final norm, in fp32."""
+        normed: Tensor = self._norm(residual.float())
+        return normed
+
+    def gain(self) -> Tensor:
+        """[width]: what the final norm multiplies each dimension by."""
+        return norm_gain(self._norm, self._weight.shape[1], self._weight.device)
+
+    def rows(self, tokens: Sequence[int]) -> Tensor:
+        """[tokens, width]: raw unembedding vectors, in fp32."""
+        return self._weight[list(tokens)].float()
+
+    def token_logits(self, residual: Tensor, tokens: Sequence[int]) -> Tensor:
+        """[..., width] to [..., tokens], in fp32, without the rest of the vocabulary."""
+        logits = self.normed(residual) @ self.rows(tokens).T
+        return self._finish(logits if self._bias is None else logits + self._bias[list(tokens)])
+
+    def logits(self, residual: Tensor) -> Tensor:
+        """[rows, width] to [rows, vocabulary]. For many rows, go through `pieces`."""
+        return self._finish(linear(self.normed(residual).to(self._weight.dtype), self._weight, self._bias))
+
+    def pieces(self, residual: Tensor) -> Iterator[Tensor]:
+        """The logits of [rows, width], some rows at a time."""
+        at_once = _LOGITS_AT_ONCE.get(residual.device.type, _LOGITS_AT_ONCE_ELSEWHERE)
+        return map(self.logits, residual.split(max(128, at_once // self.vocabulary)))
+
+    def top(self, residual: Tensor, k: int) -> Tensor:
+        """[..., width] to the ids [..., k] of the likeliest tokens."""
+        k = min(k, self.vocabulary)
+        ids = [piece.topk(k).indices for piece in self.pieces(residual.flatten(0, -2))]
+        return torch.cat(ids).view(*residual.shape[:-1], k)
+
+    def greedy(self, residual: Tensor) -> Tensor:
+        """[rows, width] to the likeliest token [rows], or -1 where the logits are not finite."""
+        best = (piece.max(-1) for piece in self.pieces(residual))
+        return torch.cat([torch.where(logit.isfinite(), token, -1) for logit, token in best])
+
+    def log_probs(self, residual: Tensor, tokens: Sequence[int]) -> Tensor:
+        """[..., width] to log-probabilities [..., tokens], in fp32."""
+        chosen = [p.float().log_softmax(-1)[:, list(tokens)] for p in self.pieces(residual.flatten(0, -2))]
+        return torch.cat(chosen).view(*residual.shape[:-1], len(tokens))
+
+    def _finish(self, logits: Tensor) -> Tensor:
+        if self._scale != 1:
+            logits = logits * self._scale
+        return logits if self._cap is None else torch.tanh(logits / self._cap) * self._cap
+
+
+def fp32_copy(architecture: Architecture, norm: nn.Module) -> nn.Module:
+    """A free-standing copy of a norm, so that differences of logits keep their digits under bf16."""
+    weights = {name: architecture.parameter(norm, name).float() for name, _ in norm.named_parameters()}
+    clone = copy.copy(norm)
+    clone._parameters = norm._parameters | {name: nn.Parameter(w, False) for name, w in weights.items()}
+    for attribute in ("forward", "_hf_hook", "_old_forward"):  # accelerate's, which point at the original.
+        vars(clone).pop(attribute, None)
+    return clone
+
+
+def norm_gain(norm: nn.Module, width: int, device: torch.device) -> Tensor:
+    """[width]. Measured, because families store it differently: Gemma's is 1 + weight."""
+    signs = 1.0 - 2 * (torch.arange(width, device=device) % 2)  # Mean 0 and unit size: unchanged by norming.
+    gain: Tensor = (norm(1e3 * signs) - norm(-1e3 * signs)) / (2 * signs)
+    return gain

@@ -1,0 +1,68 @@
+"""What a checkpoint's configuration says about it, without its weights."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from mechkit.errors import CheckpointError
+from mechkit.models.checkpoint import Checkpoint, read_config, refuse_custom_code
+
+
+@dataclass(frozen=True)
+class Shape:
+    model_type: str
+    layers: int
+    heads: int
+    width: int
+    vocabulary: int
+    context: int | None
+    """The longest sequence that the model takes, where it states one."""
+
+    @property
+    def is_gemma3_34(self) -> bool:
+        """Whether the layer numbers of "Decoded but Unused" apply as printed."""
+        return self.model_type.startswith("gemma3") and self.layers == 34
+
+
+def load_config(checkpoint: Checkpoint) -> Any:
+    """The transformers configuration of a causal language model; anything else is refused."""
+    from transformers import AutoConfig
+    from transformers.models.auto import configuration_auto, modeling_auto
+
+    checkpoint = checkpoint.adapts or checkpoint
+    folder = checkpoint.fetch_text_files()
+    stated = read_config(folder / "config.json")
+    model_type = stated.get("model_type")
+    known = isinstance(model_type, str) and model_type in configuration_auto.CONFIG_MAPPING_NAMES
+    if not known and "auto_map" not in stated:
+        raise CheckpointError(
+            f"{checkpoint.name}: transformers does not know the model type {model_type!r}; try upgrading it"
+        )
+    if not known and not checkpoint.trusted:
+        raise refuse_custom_code(checkpoint)
+    encoder = model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not stated.get("is_decoder")
+    causal = model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    if known and (encoder or not causal or stated.get("is_encoder_decoder")):
+        raise CheckpointError(
+            f"{checkpoint.name}: {model_type} is an encoder or otherwise not a causal language model; "
+            "name a decoder-only one"
+        )
+    try:
+        return AutoConfig.from_pretrained(folder, trust_remote_code=checkpoint.trusted)
+    except Exception as error:
+        raise unreadable(checkpoint.name, "configuration", error) from None
+
+
+def shape_of(config: Any) -> Shape:
+    text = config.get_text_config()
+    try:
+        sizes = text.num_hidden_layers, text.num_attention_heads, text.hidden_size, text.vocab_size
+    except AttributeError as error:
+        raise CheckpointError(
+            f"{config.model_type} is not a transformer that mechkit can read: {error}"
+        ) from None
+    return Shape(config.model_type, *sizes, getattr(text, "max_position_embeddings", None))
+
+
+def unreadable(name: str, part: str, error: Exception) -> CheckpointError:
+    reason = " ".join(str(error).split())[:200] or type(error).__name__
+    return CheckpointError(f"{name}: cannot read its {part} ({reason}); save or download it again")

@@ -1,0 +1,139 @@
+"""From text to token ids: chat templates, BOS, and answers as they tokenise in context."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from mechkit.errors import CheckpointError, InputError
+from mechkit.models.checkpoint import Checkpoint
+from mechkit.models.shape import unreadable
+from mechkit.store.digest import digest
+
+Ids = tuple[int, ...]
+
+# Llama-3.1's template prints this date when given none.
+_FIXED_DATE = datetime(2024, 7, 26)
+_OPEN_THINKING = re.compile(r"<think>\s*$")
+_ANCHOR = "Answer:"
+
+
+class Tokens:
+    """A checkpoint's tokenizer. It adds no special token unless asked to, and never truncates."""
+
+    def __init__(self, tokenizer: Any, name: str, context: int | None) -> None:
+        self.tokenizer = tokenizer
+        self._name = name
+        self._context = context
+        added = tokenizer.added_tokens_decoder.values()
+        # Gemma marks its turn tokens as ordinary ones, so the template's own markers count as well.
+        template = str(tokenizer.chat_template or "")
+        self._control = {*tokenizer.all_special_tokens} | {
+            token.content
+            for token in added
+            if token.special or (token.content.startswith(("<", "[")) and token.content in template)
+        }
+
+    @classmethod
+    def load(cls, checkpoint: Checkpoint, context: int | None) -> "Tokens":
+        from transformers import AutoTokenizer
+
+        folder = checkpoint.fetch_text_files()
+        if checkpoint.adapts and not (folder / "tokenizer_config.json").is_file():
+            folder = checkpoint.adapts.fetch_text_files()
+        if not any(any(folder.glob(name)) for name in ("tokenizer*", "vocab*", "*.model", "*.tiktoken")):
+            raise CheckpointError(f"{checkpoint.name}: it holds no tokenizer; save one beside the weights")
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=checkpoint.trusted)
+        except Exception as error:
+            raise unreadable(checkpoint.name, "tokenizer", error) from None
+        return cls(tokenizer, checkpoint.name, context)
+
+    @property
+    def has_chat_template(self) -> bool:
+        return bool(self.tokenizer.chat_template)
+
+    @property
+    def pad_id(self) -> int:
+        pad = self.tokenizer.pad_token_id
+        return int(self.tokenizer.eos_token_id if pad is None else pad)
+
+    def vocabulary_digest(self) -> str:
+        """Equal for tokenizers that split ordinary text alike. Tuning may add or rename control tokens."""
+        added = set(self.tokenizer.added_tokens_decoder)
+        return digest({token: i for token, i in self.tokenizer.get_vocab().items() if i not in added})
+
+    def raw(self, text: str, *, bos: bool = False) -> Ids:
+        """`text` as it stands, after BOS if that is asked for and the tokenizer has one."""
+        self._refuse_control_tokens(text)
+        start = (self.tokenizer.bos_token_id,) if bos and self.tokenizer.bos_token_id is not None else ()
+        return self._fitting(start + self._encode(text), text)
+
+    def chat(self, text: str) -> Ids:
+        """`text` as one user turn, ending where the answer begins, with thinking off and a fixed date."""
+        self._refuse_control_tokens(text)
+        return self._fitting(self._encode(self._render(text)), text)
+
+    def chat_ends_in_whitespace(self) -> bool:
+        """Whether an answer follows the chat template with no space of its own."""
+        return self._render("Hello")[-1].isspace()
+
+    def continuation(self, text: str, *, after: str = _ANCHOR) -> Ids:
+        """The tokens that `text` adds to `after`. Tokenised alone, it could gain or lose a space."""
+        if not text.strip():
+            raise InputError(f"the answer {text!r} is empty; give it at least one visible character")
+        before, joined = self._encode(after), self._encode(after + text)
+        if joined[: len(before)] != before or joined == before:
+            raise InputError(
+                f"{self._name} merges the answer {text!r} with the end of {after[-40:]!r}; "
+                "end the prompt with a word or a punctuation mark, and no space"
+            )
+        return joined[len(before) :]
+
+    def bare(self, text: str) -> Ids:
+        """The tokens of `text` at the start of a line."""
+        return self.continuation(text, after=f"{_ANCHOR}\n")
+
+    def first_visible(self, ids: Ids) -> int:
+        """The first token that is more than a space, as before a digit in many vocabularies."""
+        return next((i for i in ids if self.tokenizer.decode([i]).strip()), ids[0])
+
+    def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
+        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        return [self.tokenizer.decode(list(ids), **options) for ids in sequences]
+
+    def _encode(self, text: str) -> Ids:
+        return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def _render(self, text: str) -> str:
+        if not self.has_chat_template:
+            raise CheckpointError(f"{self._name}: it has no chat template; give it raw text")
+        try:
+            rendered: str = self.tokenizer.apply_chat_template(
+                [{"role": "user", "content": text}],
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=False,
+                date_string=_FIXED_DATE.strftime("%d %b %Y"),
+                strftime_now=_FIXED_DATE.strftime,
+            )
+        except Exception as error:
+            raise unreadable(self._name, "chat template", error) from None
+        # Some templates open a thinking block whatever they are told.
+        return rendered + "\n</think>\n\n" if _OPEN_THINKING.search(rendered) else rendered
+
+    def _refuse_control_tokens(self, text: str) -> None:
+        if "<" in text or "[" in text or any(token in text for token in self.tokenizer.all_special_tokens):
+            for token in sorted(self._control):
+                if token in text:
+                    raise InputError(f"a text holds {token}, a control token of {self._name}; remove it")
+
+    def _fitting(self, ids: Ids, text: str) -> Ids:
+        if not ids:
+            raise InputError("a prompt is empty; give it some text")
+        if self._context is not None and len(ids) > self._context:
+            raise InputError(
+                f"a prompt has {len(ids)} tokens and the context of {self._name} holds {self._context}; "
+                f"shorten the one that ends {text[-40:]!r}"
+            )
+        return ids

@@ -1,0 +1,41 @@
+"""Progress bars and notices. Silent until the plugin hands over a stream that pytest does not capture."""
+
+from collections.abc import Iterable, Sequence
+from typing import TextIO, TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+
+_stream: TextIO | None = None
+
+
+def show_on(stream: TextIO | None) -> None:
+    global _stream
+    _stream = stream
+
+
+def notice(message: str) -> None:
+    if _stream is not None:
+        tqdm.write(f"\n{message}", file=_stream)
+        _stream.flush()
+
+
+def track(items: Sequence[T], label: str) -> Iterable[T]:
+    """Iterate over `items` under a bar with the time left, once the loop has proved slow."""
+    if _stream is None:
+        return items
+    live = _stream.isatty()
+    # A log file cannot redraw a bar, so it gets a line now and then.
+    return tqdm(
+        items,
+        desc=label,
+        file=_stream,
+        leave=False,
+        delay=2 if live else 30,
+        mininterval=0.5 if live else 30,
+        maxinterval=60,
+        dynamic_ncols=live,
+        bar_format="{desc}: {bar:20} {n}/{total}, {remaining} left" + ("" if live else "\n"),
+        position=None if live else 0,
+    )

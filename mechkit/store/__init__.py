@@ -1,0 +1,1 @@
+"""The cache: content-addressed records (JSON) and tensors (safetensors). Nothing is pickled."""

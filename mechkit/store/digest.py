@@ -1,0 +1,78 @@
+"""Stable digests of the things that cache keys are made of."""
+
+import ast
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+PACKAGE = Path(__file__).parents[1]
+
+
+def digest(*parts: Any) -> str:
+    """SHA-256 of JSON values, dataclasses, mappings and tensors, nested at will."""
+    tensors: dict[int, tuple[Any, str]] = {}
+
+    def plain(value: Any) -> Any:
+        if dataclasses.is_dataclass(value):
+            return [type(value).__name__, [getattr(value, f.name) for f in dataclasses.fields(value)]]
+        if isinstance(value, Mapping):
+            return dict(value)
+        if hasattr(value, "untyped_storage"):
+            # A steering grid names one vector many times. Holding it keeps its id from being reused.
+            if id(value) not in tensors:
+                tensors[id(value)] = (value, _tensor_digest(value))
+            return tensors[id(value)][1]
+        raise TypeError(f"a {type(value).__name__} cannot be part of a cache key")
+
+    return hashlib.sha256(json.dumps(parts, default=plain, sort_keys=True).encode()).hexdigest()
+
+
+def _tensor_digest(tensor: Any) -> str:
+    import torch
+
+    raw = tensor.detach().cpu().flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8)
+    return f"{tensor.dtype}{tuple(tensor.shape)}{hashlib.sha256(raw.numpy().data).hexdigest()}"
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@functools.cache
+def code_digest(*parts: str) -> str:
+    """The version of these files or folders of mechkit. Comments, docstrings and layout do not count.
+
+    Derived and not declared, because a forgotten bump would let a guard pass on stale numbers.
+    """
+    roots = [PACKAGE / part for part in parts]
+    files = [file for root in roots for file in (sorted(root.rglob("*.py")) if root.is_dir() else [root])]
+    return digest([_without_prose(file) for file in files])
+
+
+def _without_prose(file: Path) -> str:
+    tree = ast.parse(file.read_bytes())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+            del node.body[0]
+    return ast.dump(tree)
+
+
+@functools.cache
+def library_versions() -> dict[str, str]:
+    names = (
+        "pytest-mechkit",
+        "torch",
+        "transformers",
+        "tokenizers",
+        "peft",
+        "numpy",
+        "scipy",
+        "scikit-learn",
+    )
+    return {name: metadata.version(name) for name in names}

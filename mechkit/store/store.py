@@ -1,0 +1,149 @@
+"""Get-or-compute, safe against other processes, kills and damaged files.
+
+An entry carries a checksum over its key and content. One that fails it is recomputed; a cache that
+cannot be written costs time and never a result.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import platformdirs
+from filelock import FileLock
+from pydantic import TypeAdapter
+
+from mechkit.store.digest import digest
+from mechkit.store.files import write_atomically
+
+if TYPE_CHECKING:
+    import torch
+
+    Tensors = dict[str, torch.Tensor]
+
+T = TypeVar("T")
+ENTRIES = "entries"
+
+
+class CacheWarning(UserWarning):
+    """The cache was damaged or could not be written. The results are unaffected."""
+
+
+def default_folder() -> Path:
+    return Path(os.environ.get("MECHKIT_CACHE") or platformdirs.user_cache_dir("mechkit")).expanduser()
+
+
+class Store:
+    """Entries live at `folder/entries/OWNER/STEP/KEY`, named here by `OWNER/STEP/KEY`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.computed: list[str] = []
+        self._records: dict[str, Any] = {}
+        self._resident: OrderedDict[str, Tensors] = OrderedDict()
+        self._warned_unwritable = False
+
+    def record(self, name: str, kind: type[T], compute: Callable[[], T]) -> T:
+        """A value of type `kind` (dataclasses and built-in types), computed at most once."""
+        if name not in self._records:
+            adapter = _adapter(kind)
+
+            def decode(content: bytes) -> T:
+                entry = json.loads(content)
+                if entry["checksum"] != digest(name, entry["value"]):
+                    raise ValueError("wrong checksum")
+                return adapter.validate_python(entry["value"])
+
+            def encode(value: T) -> bytes:
+                plain = adapter.dump_python(value, mode="json", warnings=False)
+                return json.dumps({"checksum": digest(name, plain), "value": plain}).encode()
+
+            self._records[name] = self._fetch(f"{name}.json", decode, lambda: encode(compute()))
+        value: T = self._records[name]
+        return value
+
+    def tensors(
+        self, name: str, compute: Callable[[], Tensors], device: torch.device, budget: int
+    ) -> Tensors:
+        """Tensors on `device`, where the most recently used stay within `budget` bytes."""
+        from safetensors.torch import load, save
+
+        def decode(content: bytes) -> Tensors:
+            stored = load(content)
+            (checksum,) = (key for key in stored if key.startswith("#"))
+            del stored[checksum]
+            if checksum != f"#{digest(name, stored)}":
+                raise ValueError("wrong checksum")
+            return {key: stored[key].to(device) for key in sorted(stored)}
+
+        def encode(values: Tensors) -> bytes:
+            on_host = {key: value.cpu().contiguous() for key, value in values.items()}
+            marker = next(iter(on_host.values())).new_zeros(1)
+            return save({**on_host, f"#{digest(name, on_host)}": marker})
+
+        found = self._resident.pop(name, None)
+        if found is None:
+            found = self._fetch(f"{name}.safetensors", decode, lambda: encode(compute()))
+        self._resident[name] = found
+        while sum(t.nbytes for held in self._resident.values() for t in held.values()) > budget:
+            self._resident.popitem(last=False)
+        return found
+
+    def release(self) -> None:
+        """Give the device's memory back."""
+        self._resident.clear()
+
+    def _fetch(self, name: str, decode: Callable[[bytes], T], produce: Callable[[], bytes]) -> T:
+        path = self.folder / ENTRIES / name
+        with self._locked(path):
+            try:
+                value = decode(path.read_bytes())
+            except (FileNotFoundError, NotADirectoryError):
+                pass
+            except Exception as error:  # Each parser has its own ways to fail on damaged bytes.
+                warnings.warn(f"recomputing the damaged cache entry {path} ({error})", CacheWarning, 2)
+            else:
+                with contextlib.suppress(OSError):
+                    path.touch()  # Pruning goes by last use.
+                return value
+            content = produce()
+            self.computed.append(name)
+            try:
+                write_atomically(path, content)
+            except OSError as error:
+                self._warn_unwritable(error)
+            # Decoding what was encoded makes a cold run see exactly what a warm one will.
+            return decode(content)
+
+    @contextlib.contextmanager
+    def _locked(self, path: Path) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                # The system drops this lock when its holder dies.
+                stack.enter_context(FileLock(path.with_suffix(".lock")))
+            except OSError as error:
+                self._warn_unwritable(error)
+            yield
+
+    def _warn_unwritable(self, error: OSError) -> None:
+        if not self._warned_unwritable:
+            self._warned_unwritable = True
+            warnings.warn(
+                f"cannot write to the cache {self.folder} ({error.strerror}); this run goes on without "
+                "saving its work. Free some space, or name another folder with --claims-cache.",
+                CacheWarning,
+                2,
+            )
+
+
+@functools.cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
