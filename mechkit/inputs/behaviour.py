@@ -8,7 +8,7 @@ from typing import Any
 
 from mechkit.errors import InputError
 from mechkit.inputs._messages import line_at, refusal
-from mechkit.inputs.text import read_text
+from mechkit.inputs.text import normalise, read_text, unfence
 from mechkit.inputs.triplets import Triplet, read_contrasts
 
 MAX_BEHAVIOUR_BYTES = 256 * 2**10
@@ -45,7 +45,7 @@ def read_behaviour(path: str | Path) -> Behaviour:
 class _File:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.source = read_text(path, limit=MAX_BEHAVIOUR_BYTES)
+        self.source = normalise(unfence(read_text(path, limit=MAX_BEHAVIOUR_BYTES)))
         try:
             self.values: dict[str, Any] = tomllib.loads(self.source)
         except RecursionError:

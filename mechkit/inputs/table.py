@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from mechkit.errors import InputError
 from mechkit.inputs._messages import line_at, quote, refusal
-from mechkit.inputs.text import check_depth, json_decoder, json_errors, read_text
+from mechkit.inputs.text import CONTROL, check_depth, json_decoder, json_errors, normalise, read_text, unfence
 
 MAX_TABLE_BYTES = 64 * 2**20
 MAX_ROWS = 100_000
@@ -22,8 +22,9 @@ MAX_LINES = 2_000_000
 MAX_CELL_CHARACTERS = 100_000
 MAX_TITLE_LINES = 50
 
-_JSON_START = re.compile(r"""\s*+(\{\s*+["'}]|\[\s*+[\[\]{"])""")
-_BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")
+_COMMENTS = r"(?:#|//)[^\n]*+"
+_JSON_START = re.compile(rf"(?:\s++|{_COMMENTS})*+" + r"""(\{\s*+["'}]|\[\s*+[\[\]{"])""")
+_BETWEEN_RECORDS = re.compile(rf"(?:[\s,\ufeff]++|{_COMMENTS})*+")
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\W*', re.IGNORECASE)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _QUOTING = "put a cell in double quotes if it holds a separator or a quote, and double the quotes inside it"
@@ -68,7 +69,7 @@ class Row:
         return self.as_text(field, self.raw(field)) or None
 
     def as_text(self, field: str, value: Any) -> str:
-        """`value`, which is the cell or an item of it, as stripped text."""
+        """`value`, which is the cell or an item of it, as stripped, normalised text."""
         if value is None:
             return ""
         if isinstance(value, bool):
@@ -79,7 +80,9 @@ class Row:
             raise self.error(field, f"is longer than {MAX_CELL_CHARACTERS:,} characters; shorten it")
         if _SURROGATE.search(value):
             raise self.error(field, "holds half of a Unicode surrogate pair; fix or remove the \\u escape")
-        return value.strip()
+        if control := CONTROL.search(value):
+            raise self.error(field, f"holds the control character {control[0]!r}; delete it")
+        return normalise(value).strip()
 
     def error(self, field: str, problem: str) -> InputError:
         return refusal(self.source, problem, line=self.line, field=field)
@@ -87,7 +90,7 @@ class Row:
 
 def read_table(path: str | Path, columns: Columns) -> tuple[Row, ...]:
     """Every non-blank row of the file, in order."""
-    text = read_text(path, limit=MAX_TABLE_BYTES)
+    text = unfence(read_text(path, limit=MAX_TABLE_BYTES))
     if not text.strip():
         raise refusal(path, f"the file is empty; give rows of {', '.join(columns.required)}")
     if text.count("\n") > MAX_LINES:

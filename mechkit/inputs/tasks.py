@@ -9,7 +9,7 @@ from pathlib import Path
 from mechkit.errors import InputError
 from mechkit.inputs._messages import quote, refusal
 from mechkit.inputs.table import Columns, Row, read_table, require_unique
-from mechkit.inputs.text import parse_json
+from mechkit.inputs.text import normalise, parse_json
 
 MIN_PAIRS = 10
 DEFAULT_NEW_TOKENS = 5
@@ -157,17 +157,21 @@ def _templates(rows: list[Row]) -> tuple[Template, ...]:
         if "{X}" not in row.text("template"):
             raise row.error("template", "has no {X}; put {X}, with a capital X, where the input goes")
     # A final line break is part of a prompt; a final space would split the answer's first token.
-    templates = (Template(r.text("id"), r.text("style"), r.raw("template").strip(" \t\xa0")) for r in rows)
+    templates = (
+        Template(r.text("id"), r.text("style"), normalise(r.raw("template")).strip(" \t")) for r in rows
+    )
     return tuple(templates) or GENERIC_TEMPLATES
 
 
 def _new_tokens(row: Row) -> int:
     text = row.text("max_new_tokens")
-    number = re.fullmatch(r"([0-9]{1,9})([.,]0{1,2})?", text)
-    if not number or not 1 <= int(number[1]) <= MAX_NEW_TOKENS:
+    # Spreadsheets write 5 as 5.00 or 5E+00. Three decimals may be thousands, so those are refused.
+    is_number = re.fullmatch(r"\+?\d+([.,]\d{1,2})?([eE]\+?\d+)?", text)
+    number = float(text.replace(",", ".")) if is_number else 0.0
+    if not (number.is_integer() and 1 <= number <= MAX_NEW_TOKENS):
         problem = f"cannot use {quote(text)}; give a whole number from 1 to {MAX_NEW_TOKENS}"
         raise row.error("max_new_tokens", problem)
-    return int(number[1])
+    return int(number)
 
 
 def _case_sensitive(row: Row) -> bool:

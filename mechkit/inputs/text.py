@@ -5,6 +5,7 @@ import json
 import math
 import re
 import stat
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,7 +34,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
-_CONTROL = re.compile("[\x00-\x08\x0e-\x1a]")
+CONTROL = re.compile("[\x00-\x08\x0e-\x1b]")
 _UTF8_SEQUENCE = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
 # Nearly any bytes decode as Windows-1252. Other code pages show as what Western text does not hold: a run
 # of accented letters, an accented capital inside a word, or a symbol between two letters.
@@ -49,10 +50,28 @@ def read_text(path: str | Path, *, limit: int = MAX_FILE_BYTES) -> str:
     # DOS tools end a file with Ctrl-Z.
     text = _decode(data, path).lstrip("\ufeff").removesuffix("\x1a")
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if control := _CONTROL.search(text):
-        problem = f"holds the control character {control[0]!r}, so it is binary, not text; {_EXPORT}"
+    if control := CONTROL.search(text):
+        problem = (
+            f"holds the control character {control[0]!r}; delete it or, if the file is binary, {_EXPORT}"
+        )
         raise refusal(path, problem, line=line_at(text, control.start()))
     return text
+
+
+def unfence(text: str) -> str:
+    """Blank out a Markdown code fence around the whole text, keeping the line numbers."""
+    opening = re.match(r"(\s*+)```\w*+ *+(?=\n)", text)
+    if opening and text.rstrip().endswith("\n```"):
+        return opening[1] + text[opening.end() :].rstrip().removesuffix("```")
+    return text
+
+
+def normalise(text: str) -> str:
+    """Compose accents and make no-break spaces plain.
+
+    Neither difference can be seen, but each changes the tokens, and an answer that has one never matches.
+    """
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 def _read_bytes(path: str | Path, limit: int) -> bytes:
