@@ -30,7 +30,8 @@ def attend_to_prefix_and_self(
     `place` [rows] puts each row in a grid of `slots` per prompt, so that one product serves a whole prompt.
     """
     prompts, kv_heads, positions, size = prefix.key.shape
-    query = (inputs.query * inputs.scale).unflatten(1, (kv_heads, -1))  # [rows, kv heads, group, size]
+    # Scores are fp32, as in fused attention: Qwen-2.5's run into the thousands, where bf16 has no decimals.
+    query = (inputs.query.float() * inputs.scale).unflatten(1, (kv_heads, -1))  # [rows, kv, group, size]
     group = query.shape[2]
 
     def to_grid(x: Tensor) -> Tensor:
@@ -46,12 +47,12 @@ def attend_to_prefix_and_self(
         own_keys, own_values = own_keys[:, :, -inputs.window :], own_values[:, :, -inputs.window :]
 
     # Many tiny matrix products are slower than one broadcast sum.
-    own_scores = (query[:, :, :, None] * own_keys[:, :, None]).sum(-1, dtype=torch.float32)
+    own_scores = (query[:, :, :, None] * own_keys[:, :, None]).sum(-1)
     own_scores = _capped(own_scores, inputs.cap)
-    shared_scores = _capped((to_grid(query) @ prefix.key.mT).float(), inputs.cap)
+    shared_scores = _capped(to_grid(query) @ prefix.key.float().mT, inputs.cap)
     shared_scores.masked_fill_(hidden[:, None, None], -torch.inf)
 
-    weights = torch.cat([shared_scores, to_grid(own_scores)], dim=-1).softmax(-1).to(query.dtype)
+    weights = torch.cat([shared_scores, to_grid(own_scores)], dim=-1).softmax(-1).to(own_values.dtype)
     from_prefix = to_rows(weights[..., :positions] @ prefix.value)
     from_self = (to_rows(weights[..., positions:])[..., None] * own_values[:, :, None]).sum(-2)
     return (from_prefix + from_self).view(-1, kv_heads * group, size)

@@ -86,7 +86,7 @@ class Add(Edit):
 
 @dataclass(frozen=True, eq=False)
 class ProjectOut(Edit):
-    """Set the coordinates along the orthonormal rows of `basis` [rank, width] to 0, or to those of `center`."""
+    """Set the coordinates along the orthonormal rows of `basis` [rank, width] to 0, or to `center`'s."""
 
     basis: Tensor
     center: Tensor | None = None

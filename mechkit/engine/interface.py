@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
+import torch
 from torch import Tensor
 
 from mechkit.engine.edits import Variant, check_edit
 from mechkit.engine.sites import Site, check_sites
-from mechkit.errors import InputError, NumericalError
+from mechkit.errors import InputError, MechkitError, NumericalError
 from mechkit.models.architecture import Architecture
 from mechkit.models.readout import Readout
 from mechkit.models.tokens import Ids
@@ -41,7 +42,7 @@ class Engine(ABC):
         """Each site's [prompts, variants, 1 + len(then), width], after the edits.
 
         The positions are the last prompt token and the forced tokens `then`. `keep_prefix` says that
-        more variants of these prompts will follow.
+        more variants of these prompts will follow. An activation that is not finite is a `NumericalError`.
         """
 
     @abstractmethod
@@ -59,6 +60,8 @@ class Engine(ABC):
     ) -> None:
         if not prompts or not variants or not all(prompts):
             raise InputError("a run needs at least one prompt and one variant, and no prompt may be empty")
+        if extra_tokens < 0:
+            raise InputError("max_new_tokens must be at least 1")
         config = self.architecture.config
         longest = max(map(len, prompts)) + extra_tokens
         context = getattr(config, "max_position_embeddings", None)
@@ -77,4 +80,16 @@ class Engine(ABC):
 def overflow() -> NumericalError:
     return NumericalError(
         "the model's activations are NaN or overflowed; check its weights, or pass --claims-dtype=float32"
+    )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    on_host = "can't allocate memory" in str(error) or "out of memory" in str(error)
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or on_host
+
+
+def no_room(device: torch.device, prompt: Ids) -> MechkitError:
+    return MechkitError(
+        f"out of memory on {device} with one prompt of {len(prompt)} tokens; "
+        "free the device, use a larger one, or pass --claims-dtype=bfloat16"
     )

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mechkit.engine.edits import Variant
 from mechkit.engine.hooks import visiting
-from mechkit.engine.interface import Engine, Reduce, Settled, overflow
+from mechkit.engine.interface import Engine, Reduce, Settled, is_out_of_memory, no_room, overflow
 from mechkit.engine.sites import Site
 from mechkit.models.tokens import Ids
 from mechkit.progress import track
@@ -33,6 +33,8 @@ class PlainEngine(Engine):
             for variant in variants:
                 _, seen = self.forward(prompt, then, variant, number, sites)
                 for site, values in runs.items():
+                    if not seen[site].isfinite().all():
+                        raise overflow()
                     values.append(reduce(seen[site]) if reduce else seen[site])
         return {site: torch.stack(runs[site]).unflatten(0, (len(prompts), len(variants))) for site in runs}
 
@@ -76,6 +78,11 @@ class PlainEngine(Engine):
             return x
 
         ids = torch.tensor([prompt + then], device=self.device)
-        with visiting(self.architecture, [*sites, *(edit.where for edit in variant)], visit):
-            logits = self.architecture.model(ids, use_cache=False, logits_to_keep=1).logits
+        try:
+            with visiting(self.architecture, [*sites, *(edit.where for edit in variant)], visit):
+                logits = self.architecture.model(ids, use_cache=False, logits_to_keep=1).logits
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise no_room(self.device, prompt) from None
         return logits[0, -1].to(self.device), seen

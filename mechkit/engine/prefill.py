@@ -67,7 +67,7 @@ def _tree(prompts: Sequence[Ids]) -> tuple[NDArray[np.int64], NDArray[np.int64],
     prefixes = [prompt[:-1] or prompt for prompt in prompts]
     paths = np.zeros((len(prompts), max(map(len, prefixes))), dtype=np.int64)
     nodes: dict[tuple[int, int], int] = {}
-    places = []
+    places: list[int] = []
     for row, prefix in enumerate(prefixes):
         node, path = -1, []
         for position, token in enumerate(prefix):

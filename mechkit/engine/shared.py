@@ -10,12 +10,11 @@ from torch import Tensor
 from mechkit.engine.blocks import Blocks
 from mechkit.engine.branches import Branches
 from mechkit.engine.edits import Variant
-from mechkit.engine.interface import Engine, Reduce, Settled, overflow
+from mechkit.engine.interface import Engine, Reduce, Settled, is_out_of_memory, no_room, overflow
 from mechkit.engine.pool import PrefixPool
 from mechkit.engine.prefill import Prefix, prefill
 from mechkit.engine.schedule import Indices, fork_block, length_buckets
 from mechkit.engine.sites import Site
-from mechkit.errors import MechkitError
 from mechkit.models.architecture import Architecture
 from mechkit.models.devices import Budget
 from mechkit.models.tokens import Ids
@@ -49,6 +48,7 @@ class SharedPrefixEngine(Engine):
     ) -> dict[Site, Tensor]:
         self._check(prompts, variants, sites, len(then))
         results: dict[Site, Tensor] = {}
+        finite = torch.ones((), dtype=torch.bool, device=self.device)
 
         def work(branches: Branches, prompt_numbers: Indices, variant_numbers: Indices) -> None:
             cells = np.stack([prompt_numbers[branches.prompt], variant_numbers[branches.variant]])
@@ -57,12 +57,15 @@ class SharedPrefixEngine(Engine):
                 if position:
                     branches.feed(np.full(len(prompt), then[position - 1]), np.ones(len(prompt), dtype=bool))
                 for site, x in branches.step(sites).items():
+                    finite.logical_and_(x.isfinite().all())  # Before `reduce`, which could hide a NaN.
                     x = reduce(x) if reduce else x
                     if site not in results:
                         results[site] = x.new_empty(len(prompts), len(variants), 1 + len(then), x.shape[-1])
                     results[site][prompt, variant, position] = x
 
         self._in_batches(prompts, variants, work, 1 + len(then), len(sites), keep_prefix)
+        if not finite:
+            raise overflow()
         return {site: results[site] for site in sites}
 
     def generate(
@@ -125,29 +128,32 @@ class SharedPrefixEngine(Engine):
                 )
                 work(branches, numbers, chosen)
 
-        def run_or_halve(numbers: Indices, at_once: int) -> None:
+        def fits(numbers: Indices, at_once: int) -> bool:
             try:
-                return run(numbers, at_once)
+                run(numbers, at_once)
             except (RuntimeError, MemoryError) as error:
-                if not _is_out_of_memory(error):
+                if not is_out_of_memory(error):
                     raise
-            # Outside the handler, whose traceback holds the failed batch's tensors.
-            self._pool.clear()
-            if len(numbers) == 1 and at_once == 1:
-                raise MechkitError(
-                    f"out of memory on {self.device} with one prompt of {len(prompts[numbers[0]])} tokens; "
-                    "free the device, use a larger one, or pass --claims-dtype=bfloat16"
-                )
-            notice("Out of memory: halving the batch.")
-            if len(numbers) == 1:
-                return run_or_halve(numbers, at_once // 2)
-            for half in np.array_split(numbers, 2):
-                run_or_halve(half, at_once)
+                return False  # Leaving the handler frees the failed batch's tensors.
+            return True
 
         batches = length_buckets([len(prompt) for prompt in prompts], self._budget.prefill_tokens)
         with self._blocks.active():
-            for numbers in track(batches, "batches of prompts"):
-                run_or_halve(np.array(numbers), len(variants))
+            for whole in track(batches, "batches of prompts"):
+                # Not recursion: a closure that names itself is a cycle, which would hold the results.
+                waiting = [(np.array(whole), len(variants))]
+                while waiting:
+                    numbers, at_once = waiting.pop()
+                    if fits(numbers, at_once):
+                        continue
+                    self._pool.clear()
+                    if len(numbers) > 1:
+                        waiting += [(half, at_once) for half in np.array_split(numbers, 2)]
+                    elif at_once > 1:
+                        waiting.append((numbers, at_once // 2))
+                    else:
+                        raise no_room(self.device, prompts[numbers[0]])
+                    notice("Out of memory: halving the batch.")
 
     def _prefix(self, batch: tuple[Ids, ...], keep: bool) -> Prefix:
         prefix = self._pool.get(batch)
@@ -163,8 +169,3 @@ class SharedPrefixEngine(Engine):
         kept = steps * prefix.nbytes // len(prefix.keys[0])
         attention = 4 * config.num_attention_heads * prefix.paths.shape[1] + (2 * steps + 6) * heads_width
         return int(kept + 4 * ((sites + 8) * config.hidden_size + 3 * config.intermediate_size + attention))
-
-
-def _is_out_of_memory(error: BaseException) -> bool:
-    on_host = "can't allocate memory" in str(error) or "out of memory" in str(error)
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or on_host

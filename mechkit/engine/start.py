@@ -43,8 +43,7 @@ def start_engine(model: Any, name: str, prompt: Ids, end_token: int | None = Non
 
 
 def _stop_tokens(model: Any, end_token: int | None) -> frozenset[int]:
-    """Chat models name several: the end of text and the end of a turn."""
+    """Chat models name several: the end of text and the end of a turn. Tunes may set only `end_token`."""
     stated = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
-    if stated is None:
-        stated = [] if end_token is None else end_token
-    return frozenset([stated] if isinstance(stated, int) else stated)
+    tokens = [end_token, *(stated if isinstance(stated, list | tuple) else [stated])]
+    return frozenset(token for token in tokens if token is not None)

@@ -64,6 +64,8 @@ class Architecture:
 
     @property
     def logit_cap(self) -> float | None:
+        if self.model.config.model_type == "gemma3":
+            return None  # The multimodal class ignores its text model's cap.
         cap: float | None = getattr(self.config, "final_logit_softcapping", None)
         return cap
 
@@ -86,7 +88,7 @@ class Architecture:
         return weight.T if isinstance(projection, nn.Linear) else weight  # GPT-2 stores it transposed.
 
     def attention_post_norm(self, layer: int) -> nn.Module | None:
-        """The norm between attention and the residual stream, which Gemma has. Llama's namesake feeds the MLP."""
+        """Gemma's norm between attention and the residual stream. Llama's namesake feeds the MLP."""
         block = self.blocks[layer]
         has_one = hasattr(block, "post_feedforward_layernorm")
         return self._part(block, ("post_attention_layernorm",), "post-norm") if has_one else None

@@ -5,9 +5,10 @@ Imports neither torch nor transformers, so that a warm run starts at once.
 
 import contextlib
 import json
+import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,23 @@ from mechkit.store.digest import digest, file_digest
 
 ADAPTER_CONFIG = "adapter_config.json"
 _TEXT_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
-_SAFE_WEIGHTS = ("model*.safetensors", "adapter_model.safetensors")
-_PICKLED_WEIGHTS = ("pytorch_model*.bin", "adapter_model.bin")
+# What transformers itself downloads. Asking for more would fail offline on a copy that it made.
+_ESSENTIAL_FILES = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    ADAPTER_CONFIG,
+)
+# The safe files, then the pickled ones. The first pattern of each is the weights themselves.
+_MODEL_WEIGHTS = (
+    ("model*.safetensors", "model.safetensors.index.json"),
+    ("pytorch_model*.bin", "pytorch_model.bin.index.json"),
+)
+_ADAPTER_WEIGHTS = (("adapter_model.safetensors",), ("adapter_model.bin",))
 _TRUST = "pass --claims-trust-remote-code if you trust its source"
 
 
@@ -40,7 +56,11 @@ class Checkpoint:
 
     def fetch_text_files(self) -> Path:
         """The folder, with its configuration and tokenizer in place."""
-        return self._fetch([*_TEXT_FILES, *(["*.py"] if self.trusted else [])])
+        self._fetch(_ESSENTIAL_FILES)
+        configs = [self.folder / name for name in ("config.json", "tokenizer_config.json")]
+        if self.trusted and any(path.is_file() and "auto_map" in read_config(path) for path in configs):
+            return self._fetch([*_TEXT_FILES, "*.py"])
+        return self.folder if (self.folder / "tokenizer.json").is_file() else self._fetch(_TEXT_FILES)
 
     def fetch_weights(self) -> Path:
         """The folder, with everything in place."""
@@ -49,19 +69,21 @@ class Checkpoint:
 
     def weight_patterns(self) -> Sequence[str]:
         """Which files hold the weights. Refuses a checkpoint without readable ones, downloading nothing."""
+        safe, pickled = _ADAPTER_WEIGHTS if self.adapts else _MODEL_WEIGHTS
         files = _files_in(self.folder)
-        if self.repo is not None and not _matching(files, _SAFE_WEIGHTS + _PICKLED_WEIGHTS):
+        usable = [safe[0], pickled[0]] if self.trusted else [safe[0]]
+        if self.repo is not None and not _matching(files, usable):
             with _hub_errors_explained(self.name):
                 files = hub.list_repo_files(self.repo, revision=self.commit)
-        if _matching(files, _SAFE_WEIGHTS):
-            return _SAFE_WEIGHTS
-        if not _matching(files, _PICKLED_WEIGHTS):
+        if _matching(files, safe[:1]):
+            return safe
+        if not _matching(files, pickled[:1]):
             raise CheckpointError(
-                f"{self.name}: it holds no weights; expected model.safetensors or its shards"
+                f"{self.name}: it holds no weights; expected {safe[0].replace('*', '')} or its shards"
             )
         if not self.trusted:
             raise CheckpointError(f"{self.name}: its weights are pickled, which can run code; {_TRUST}")
-        return _PICKLED_WEIGHTS
+        return pickled
 
     def _fetch(self, patterns: Sequence[str]) -> Path:
         if self.repo is not None:
@@ -75,12 +97,26 @@ class Checkpoint:
 def resolve(
     name: str, *, trusted: bool = False, digest_file: Callable[[Path], str] = file_digest
 ) -> Checkpoint:
-    """Pin `name` to exact weights. For a hub id this fetches one small file, or uses the local copy offline."""
+    """Pin `name` to exact weights. For a hub id this fetches a small file, or finds the copy offline."""
+    checkpoint = _pin(name, trusted, digest_file)
+    parent = adapter_base(checkpoint.folder)
+    if parent is None:
+        return checkpoint
+    try:
+        adapts = _pin(parent, trusted, digest_file)
+    except CheckpointError as error:
+        raise CheckpointError(f"{name} is an adapter of {error}") from None
+    if (adapts.folder / ADAPTER_CONFIG).is_file():
+        raise CheckpointError(f"{name}: it adapts {parent}, another adapter; merge that one first")
+    return replace(checkpoint, identity=digest(checkpoint.identity, adapts.identity), adapts=adapts)
+
+
+def _pin(name: str, trusted: bool, digest_file: Callable[[Path], str]) -> Checkpoint:
     folder, repo, commit = Path(name).expanduser(), None, None
     if folder.is_dir():
         if not (folder / "config.json").is_file() and not (folder / ADAPTER_CONFIG).is_file():
             raise CheckpointError(f"{name}: no config.json here; name a folder made by save_pretrained")
-        read = (*_TEXT_FILES, "*.py", "*.safetensors", *_PICKLED_WEIGHTS)
+        read = (*_TEXT_FILES, "*.py", "*.safetensors", "pytorch_model*.bin", "adapter_model.bin")
         files = _matching(_files_in(folder), read)
         try:
             identity = digest({file: digest_file(folder / file) for file in files})
@@ -92,12 +128,7 @@ def resolve(
         repo, _, revision = name.partition("@")
         folder = _snapshot_folder(name, repo, revision or None)
         identity = commit = folder.name
-
-    adapts = None
-    if parent := adapter_base(folder):
-        adapts = resolve(parent, trusted=trusted, digest_file=digest_file)
-        identity = digest(identity, adapts.identity)
-    return Checkpoint(name, identity, folder, repo, commit, trusted, adapts)
+    return Checkpoint(name, identity, folder, repo, commit, trusted)
 
 
 def adapter_base(folder: Path) -> str | None:
@@ -128,12 +159,20 @@ def refuse_custom_code(checkpoint: Checkpoint) -> CheckpointError:
 
 
 def _snapshot_folder(name: str, repo: str, revision: str | None) -> Path:
-    # Offline, a missing config.json looks like a missing network, so a local adapter is looked for first.
-    local_adapter = isinstance(hub.try_to_load_from_cache(repo, ADAPTER_CONFIG, revision=revision), str)
+    def local(file: str) -> Any:
+        return hub.try_to_load_from_cache(repo, file, revision=revision)
+
     with _hub_errors_explained(name):
-        if not local_adapter:
+        # Offline, a missing config.json looks like a missing network, so a local adapter comes first.
+        if not isinstance(local(ADAPTER_CONFIG), str):
             with contextlib.suppress(hub_errors.RemoteEntryNotFoundError):
-                return Path(hub.hf_hub_download(repo, "config.json", revision=revision)).parent
+                known = local("config.json")
+                config = Path(hub.hf_hub_download(repo, "config.json", revision=revision))
+                if not isinstance(known, str) or Path(known).parent.name != config.parent.name:
+                    # Just downloaded, so the hub is there to ask. Some adapters carry a config.json too.
+                    with contextlib.suppress(hub_errors.EntryNotFoundError):
+                        hub.hf_hub_download(repo, ADAPTER_CONFIG, revision=config.parent.name)
+                return config.parent
         return Path(hub.hf_hub_download(repo, ADAPTER_CONFIG, revision=revision)).parent
 
 
@@ -147,11 +186,16 @@ def _matching(files: Sequence[str], patterns: Sequence[str]) -> list[str]:
 
 @contextlib.contextmanager
 def _hub_errors_explained(name: str) -> Iterator[None]:
+    # Our own words only: the client's messages and retry logs run to many lines and may quote a request.
+    logger = logging.getLogger("huggingface_hub")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
     try:
         yield
     except Exception as error:
-        # Our own words only: the client's messages run to many lines and may quote a request.
         raise CheckpointError(f"{name}: {_explain(error, name.partition('@')[0])}") from None
+    finally:
+        logger.setLevel(level)
 
 
 def _explain(error: BaseException, repo: str) -> str:
@@ -174,4 +218,4 @@ def _explain(error: BaseException, repo: str) -> str:
         return f"the hub answered with status {status}; try again later"
     if isinstance(cause, OSError) and cause.errno is not None and not isinstance(cause, ConnectionError):
         return f"it cannot be stored ({cause.strerror}); free some space, or point HF_HOME elsewhere"
-    return "it is not downloaded and the hub cannot be reached; connect once, or name a local folder"
+    return "it is not fully downloaded and the hub cannot be reached; connect once, or name a local folder"

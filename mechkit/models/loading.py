@@ -1,6 +1,7 @@
 """Loading weights. transformers fills a missing weight with random numbers; here that is fatal."""
 
 import contextlib
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +18,7 @@ from mechkit.models.shape import load_config, unreadable
 
 # The rest of a GPU is for activations.
 _WEIGHT_SHARE = 0.85
+_BLOCK_WEIGHT = re.compile(r"\b(layers|h|blocks)\.\d+\..*(\.weight|proj\.bias)$")
 
 
 def load_model(checkpoint: Checkpoint, placement: Placement) -> Any:
@@ -32,6 +34,7 @@ def load_model(checkpoint: Checkpoint, placement: Placement) -> Any:
                 dtype=dtype,
                 attn_implementation=attention_implementation(config),
                 trust_remote_code=weights.trusted,
+                use_safetensors=None if weights.trusted else True,
                 ignore_mismatched_sizes=True,  # So that they are listed, and refused below by name.
                 output_loading_info=True,
                 **device_options(placement, _weight_bytes(config, dtype, weights.trusted)),
@@ -54,7 +57,7 @@ def device_options(placement: Placement, weight_bytes: int) -> dict[str, Any]:
     device = torch.device(placement.device)
     if device.type != "cuda" or weight_bytes <= _WEIGHT_SHARE * free_bytes(device):
         return {"device_map": {"": placement.device}}
-    import psutil  # Comes with accelerate.
+    import psutil  # type: ignore[import-untyped]  # Comes with accelerate.
 
     gpus = range(torch.cuda.device_count())
     room: dict[Any, int] = {i: int(_WEIGHT_SHARE * free_bytes(torch.device("cuda", i))) for i in gpus}
@@ -73,7 +76,7 @@ def _refuse_incomplete(name: str, found: dict[str, Any]) -> None:
         "have another shape than config.json says": [key for key, *_ in found["mismatched_keys"]],
         # Extra heads, such as a value head, do no harm; weights left over inside the blocks do.
         "have no place in the model of config.json": [
-            key for key in found["unexpected_keys"] if "model.layers." in key and key.endswith(".weight")
+            key for key in found["unexpected_keys"] if _BLOCK_WEIGHT.search(key)
         ],
     }
     for fault, keys in faults.items():
@@ -91,10 +94,21 @@ def _merge_adapter(model: Any, adapter: Checkpoint) -> Any:
     try:
         with warnings.catch_warnings():
             # PEFT only warns when an adapter's weights match nothing, and then audits the base.
-            warnings.filterwarnings("error", message=".*missing adapter keys.*")
-            return PeftModel.from_pretrained(model, str(folder)).merge_and_unload()
+            warnings.filterwarnings("error", message=".*(missing|unexpected) adapter keys.*")
+            warnings.filterwarnings("ignore", message=".*tie_word_embeddings.*")
+            adapted = PeftModel.from_pretrained(model, str(folder))
+            _untie_if_adapted(model)
+            return adapted.merge_and_unload()
     except Exception as error:
         raise unreadable(adapter.name, "LoRA adapter", error) from None
+
+
+def _untie_if_adapted(model: Any) -> None:
+    """Merging into a weight that the embedding and the unembedding share would change both."""
+    ends = model.get_input_embeddings(), model.get_output_embeddings()
+    embedding, head = (getattr(end, "base_layer", end) for end in ends)
+    if (embedding, head) != ends and head.weight is embedding.weight:
+        head.weight = torch.nn.Parameter(head.weight.detach().clone(), requires_grad=False)
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ _SMALLEST_WEIGHT = 2**16
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`: [..., inputs] by [outputs, inputs]."""
-    if x.requires_grad or not _suits_onednn(weight):
+    if x.requires_grad or not x.numel() or not _suits_onednn(weight):
         return functional.linear(x, weight, bias)
     flat = x.reshape(-1, x.shape[-1])
     rows = flat.shape[0]
@@ -27,7 +27,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if spare := -rows % (8 if rows < 128 else 16 if rows < 512 else 32):
         flat = functional.pad(flat, (0, 0, 0, spare))
     product: Tensor = torch.ops.mkldnn._linear_pointwise(flat, weight, bias, "none", [], "")
-    return product[:rows].view(*x.shape[:-1], -1)
+    return product[:rows].view(*x.shape[:-1], len(weight))
 
 
 def accelerable(module: nn.Module) -> list[nn.Linear]:

@@ -41,7 +41,8 @@ def load_config(checkpoint: Checkpoint) -> Any:
         raise refuse_custom_code(checkpoint)
     encoder = model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not stated.get("is_decoder")
     causal = model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-    if known and (encoder or not causal or stated.get("is_encoder_decoder")):
+    two_way = stated.get("is_encoder_decoder") or stated.get("use_bidirectional_attention") is True
+    if known and (encoder or two_way or not causal):
         raise CheckpointError(
             f"{checkpoint.name}: {model_type} is an encoder or otherwise not a causal language model; "
             "name a decoder-only one"

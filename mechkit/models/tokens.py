@@ -28,11 +28,12 @@ class Tokens:
         added = tokenizer.added_tokens_decoder.values()
         # Gemma marks its turn tokens as ordinary ones, so the template's own markers count as well.
         template = str(tokenizer.chat_template or "")
-        self._control = {*tokenizer.all_special_tokens} | {
+        markers = {
             token.content
             for token in added
             if token.special or (token.content.startswith(("<", "[")) and token.content in template)
         }
+        self._control = sorted(markers.union(tokenizer.all_special_tokens))
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, context: int | None) -> "Tokens":
@@ -42,7 +43,10 @@ class Tokens:
         if checkpoint.adapts and not (folder / "tokenizer_config.json").is_file():
             folder = checkpoint.adapts.fetch_text_files()
         if not any(any(folder.glob(name)) for name in ("tokenizer*", "vocab*", "*.model", "*.tiktoken")):
-            raise CheckpointError(f"{checkpoint.name}: it holds no tokenizer; save one beside the weights")
+            cure = "connect once if it is not fully downloaded, or " if checkpoint.repo else ""
+            raise CheckpointError(
+                f"{checkpoint.name}: it holds no tokenizer; {cure}save one beside the weights"
+            )
         try:
             tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=checkpoint.trusted)
         except Exception as error:
@@ -56,7 +60,7 @@ class Tokens:
     @property
     def pad_id(self) -> int:
         pad = self.tokenizer.pad_token_id
-        return int(self.tokenizer.eos_token_id if pad is None else pad)
+        return int((self.tokenizer.eos_token_id or 0) if pad is None else pad)
 
     def vocabulary_digest(self) -> str:
         """Equal for tokenizers that split ordinary text alike. Tuning may add or rename control tokens."""
@@ -123,10 +127,9 @@ class Tokens:
         return rendered + "\n</think>\n\n" if _OPEN_THINKING.search(rendered) else rendered
 
     def _refuse_control_tokens(self, text: str) -> None:
-        if "<" in text or "[" in text or any(token in text for token in self.tokenizer.all_special_tokens):
-            for token in sorted(self._control):
-                if token in text:
-                    raise InputError(f"a text holds {token}, a control token of {self._name}; remove it")
+        for token in self._control:
+            if token in text:
+                raise InputError(f"a text holds {token}, a control token of {self._name}; remove it")
 
     def _fitting(self, ids: Ids, text: str) -> Ids:
         if not ids:

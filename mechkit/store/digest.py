@@ -58,9 +58,14 @@ def code_digest(*parts: str) -> str:
 def _without_prose(file: Path) -> str:
     tree = ast.parse(file.read_bytes())
     for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
-            del node.body[0]
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            # Not only the first statement: fields have docstrings too.
+            node.body = [s for s in node.body if not (isinstance(s, ast.Expr) and _is_text(s.value))]
     return ast.dump(tree)
+
+
+def _is_text(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
 @functools.cache

@@ -12,9 +12,9 @@ import json
 import os
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import platformdirs
 from filelock import FileLock
@@ -40,6 +40,11 @@ def default_folder() -> Path:
     return Path(os.environ.get("MECHKIT_CACHE") or platformdirs.user_cache_dir("mechkit")).expanduser()
 
 
+def lock_of(entry: Path) -> Path:
+    """With the entry's suffix kept, so that a record may be computed from tensors of the same name."""
+    return entry.with_name(f"{entry.name}.lock")
+
+
 class Store:
     """Entries live at `folder/entries/OWNER/STEP/KEY`, named here by `OWNER/STEP/KEY`."""
 
@@ -53,7 +58,7 @@ class Store:
     def record(self, name: str, kind: type[T], compute: Callable[[], T]) -> T:
         """A value of type `kind` (dataclasses and built-in types), computed at most once."""
         if name not in self._records:
-            adapter = _adapter(kind)
+            adapter = _adapter(cast(Hashable, kind))
 
             def decode(content: bytes) -> T:
                 entry = json.loads(content)
@@ -73,6 +78,7 @@ class Store:
         self, name: str, compute: Callable[[], Tensors], device: torch.device, budget: int
     ) -> Tensors:
         """Tensors on `device`, where the most recently used stay within `budget` bytes."""
+        import torch
         from safetensors.torch import load, save
 
         def decode(content: bytes) -> Tensors:
@@ -84,9 +90,9 @@ class Store:
             return {key: stored[key].to(device) for key in sorted(stored)}
 
         def encode(values: Tensors) -> bytes:
-            on_host = {key: value.cpu().contiguous() for key, value in values.items()}
-            marker = next(iter(on_host.values())).new_zeros(1)
-            return save({**on_host, f"#{digest(name, on_host)}": marker})
+            # Copies, because safetensors refuses tensors that share memory.
+            on_host = {key: x.detach().to("cpu", copy=True).contiguous() for key, x in values.items()}
+            return save({**on_host, f"#{digest(name, on_host)}": torch.zeros(1, device="cpu")})
 
         found = self._resident.pop(name, None)
         if found is None:
@@ -108,10 +114,11 @@ class Store:
             except (FileNotFoundError, NotADirectoryError):
                 pass
             except Exception as error:  # Each parser has its own ways to fail on damaged bytes.
-                warnings.warn(f"recomputing the damaged cache entry {path} ({error})", CacheWarning, 2)
+                reason = str(error).partition("\n")[0]
+                warnings.warn(f"recomputing the damaged cache entry {path} ({reason})", CacheWarning, 2)
             else:
                 with contextlib.suppress(OSError):
-                    path.touch()  # Pruning goes by last use.
+                    os.utime(path)  # Pruning goes by last use.
                 return value
             content = produce()
             self.computed.append(name)
@@ -128,7 +135,7 @@ class Store:
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 # The system drops this lock when its holder dies.
-                stack.enter_context(FileLock(path.with_suffix(".lock")))
+                stack.enter_context(FileLock(lock_of(path)))
             except OSError as error:
                 self._warn_unwritable(error)
             yield

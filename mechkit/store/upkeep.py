@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mechkit.store.files import PARTIAL_SUFFIX
-from mechkit.store.store import ENTRIES
+from mechkit.store.store import ENTRIES, lock_of
 
 DAY = 86_400
 
@@ -38,7 +38,7 @@ def prune(folder: Path, *, idle_days: float | None = None, max_bytes: float | No
         stale = idle_days is not None and entry.idle_days >= idle_days
         if stale or (max_bytes is not None and total > max_bytes):
             entry.path.unlink(missing_ok=True)
-            entry.path.with_suffix(".lock").unlink(missing_ok=True)
+            lock_of(entry.path).unlink(missing_ok=True)
             total -= entry.size
             removed.append(entry)
     return removed
