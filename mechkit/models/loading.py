@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from accelerate import dispatch_model, infer_auto_device_map
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
@@ -29,6 +30,9 @@ def load_model(checkpoint: Checkpoint, placement: Placement) -> Any:
     dtype = getattr(torch, placement.dtype)
     try:
         with _quiet():
+            options = device_options(placement, _weight_bytes(config, dtype, weights.trusted))
+            # PEFT cannot merge into offloaded weights, so an adapted model is spread out afterwards.
+            spread_later = checkpoint.adapts and options["device_map"] != {"": placement.device}
             model, found = AutoModelForCausalLM.from_pretrained(
                 folder,
                 dtype=dtype,
@@ -37,7 +41,7 @@ def load_model(checkpoint: Checkpoint, placement: Placement) -> Any:
                 use_safetensors=None if weights.trusted else True,
                 ignore_mismatched_sizes=True,  # So that they are listed, and refused below by name.
                 output_loading_info=True,
-                **device_options(placement, _weight_bytes(config, dtype, weights.trusted)),
+                **({"device_map": {"": "cpu"}} if spread_later else options),
             )
     except torch.OutOfMemoryError:
         raise CheckpointError(
@@ -48,6 +52,8 @@ def load_model(checkpoint: Checkpoint, placement: Placement) -> Any:
     _refuse_incomplete(weights.name, found)
     if checkpoint.adapts:
         model = _merge_adapter(model, checkpoint)
+    if spread_later:
+        _spread(model, **options)
     drop_vision(model)
     return model.eval().requires_grad_(False)
 
@@ -64,9 +70,18 @@ def device_options(placement: Placement, weight_bytes: int) -> dict[str, Any]:
     return {"device_map": "auto", "max_memory": room | {"cpu": psutil.virtual_memory().available}}
 
 
+def _spread(model: Any, device_map: Any, max_memory: Any = None, offload_folder: Any = None) -> None:
+    if device_map == "auto":
+        device_map = infer_auto_device_map(model, max_memory, list(model._no_split_modules or ()))
+    dispatch_model(model, device_map, offload_dir=offload_folder)
+
+
 def _weight_bytes(config: Any, dtype: torch.dtype, trusted: bool) -> int:
     with torch.device("meta"):
-        outline = AutoModelForCausalLM.from_config(config, trust_remote_code=trusted)
+        # Left to itself, this would import whatever attention kernel config.json names.
+        outline = AutoModelForCausalLM.from_config(
+            config, attn_implementation="eager", trust_remote_code=trusted
+        )
     return int(outline.num_parameters()) * dtype.itemsize
 
 

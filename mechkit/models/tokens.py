@@ -14,6 +14,12 @@ Ids = tuple[int, ...]
 
 # Llama-3.1's template prints this date when given none.
 _FIXED_DATE = datetime(2024, 7, 26)
+# transformers passes no functions into a template, so its clock is shadowed by a macro.
+_FIXED_CLOCK = (
+    "{% macro strftime_now(format) %}{{ format"
+    + "".join(f"|replace('%{c}', '{_FIXED_DATE.strftime(f'%{c}')}')" for c in "aAbBdHIjmMpSyY")
+    + " }}{% endmacro %}\n"
+)
 _OPEN_THINKING = re.compile(r"<think>\s*$")
 _ANCHOR = "Answer:"
 
@@ -113,13 +119,14 @@ class Tokens:
         if not self.has_chat_template:
             raise CheckpointError(f"{self._name}: it has no chat template; give it raw text")
         try:
+            template = self.tokenizer.get_chat_template()
             rendered: str = self.tokenizer.apply_chat_template(
                 [{"role": "user", "content": text}],
                 tokenize=False,
                 add_generation_prompt=True,
                 enable_thinking=False,
                 date_string=_FIXED_DATE.strftime("%d %b %Y"),
-                strftime_now=_FIXED_DATE.strftime,
+                chat_template=_FIXED_CLOCK + template if "strftime_now" in template else template,
             )
         except Exception as error:
             raise unreadable(self._name, "chat template", error) from None
