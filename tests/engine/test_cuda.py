@@ -1,0 +1,72 @@
+"""On real GPUs, with tiny models and no network."""
+
+import gc
+
+import pytest
+import torch
+
+from mechkit.models import loading
+from tests.engine.helpers import (
+    CRAMPED,
+    PROMPTS,
+    SITES,
+    assert_same,
+    mixed_variants,
+    plain_twin,
+    prompt,
+    start,
+    with_budget,
+)
+from tests.models.helpers import load
+from tests.tiny import ARCHITECTURES, FAST_ARCHITECTURES, WINDOW
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+def assert_agree(engine, oracle):
+    run, then = (PROMPTS, mixed_variants(oracle, len(PROMPTS))), prompt(WINDOW + 1)
+    seen = engine.capture(*run, SITES, then=then, keep_prefix=True)
+    assert all(x.is_cuda for x in seen.values())
+    assert_same(seen, oracle.capture(*run, SITES, then=then))
+    assert engine.generate(*run, 3) == oracle.generate(*run, 3)
+
+
+@pytest.mark.parametrize("architecture", FAST_ARCHITECTURES)
+def test_the_fast_path_equals_the_plain_one(folder_of, architecture):
+    engine = start(folder_of(architecture), device="cuda")
+    assert_agree(engine, plain_twin(engine))
+    assert_agree(with_budget(engine, CRAMPED), engine)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_bf16_stays_near_fp32_on_the_cpu(engine_of, folder_of, architecture):
+    half, exact = start(folder_of(architecture), device="cuda", dtype="bfloat16"), engine_of(architecture)
+    run = PROMPTS, mixed_variants(exact, len(PROMPTS)), [exact.final]
+    ours, theirs = (engine.capture(*run)[exact.final].float().cpu() for engine in (half, exact))
+    assert 1e-3 < (ours - theirs).norm() / theirs.norm() < 0.08
+
+
+def test_the_vision_tower_is_not_kept_on_the_device(folder_of):
+    def footprint(architecture):
+        folder = folder_of(architecture)
+        gc.collect()  # Or an earlier model could be freed in between.
+        before = torch.cuda.memory_allocated()
+        model = load(folder, device="cuda")
+        assert all(weight.is_cuda for weight in model.parameters())
+        return torch.cuda.memory_allocated() - before, model
+
+    (text, _held), (multimodal, _) = footprint("gemma3_text"), footprint("gemma3")
+    assert 0 < multimodal <= text
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "gemma3_text"])
+def test_a_model_spread_over_two_gpus_gives_the_same_results(engine_of, folder_of, architecture, monkeypatch):
+    oracle = engine_of(architecture)
+    places = {"model.embed_tokens": 0, "model.rotary_emb": 0, "model.norm": 1, "lm_head": 0}
+    places |= {f"model.layers.{layer}": layer // 2 for layer in range(4)}
+    monkeypatch.setattr(loading, "device_options", lambda *_: {"device_map": places})
+    engine = start(folder_of(architecture), device="cuda")
+    assert {weight.device.index for weight in engine.architecture.model.parameters()} == {0, 1}
+    assert_agree(engine, oracle)
+    assert_agree(with_budget(engine, CRAMPED), oracle)

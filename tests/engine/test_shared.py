@@ -1,0 +1,140 @@
+"""The fast path against the plain one."""
+
+import errno
+import tempfile
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mechkit.engine import shared
+from mechkit.engine.edits import Add, Replace
+from mechkit.engine.sites import Site
+from mechkit.errors import MechkitError
+from mechkit.models.devices import Budget
+from tests.engine.helpers import (
+    CRAMPED,
+    PROMPTS,
+    SITES,
+    assert_same,
+    edits_at,
+    mixed_variants,
+    noise,
+    plain_twin,
+    prompt,
+    with_budget,
+)
+from tests.tiny import WINDOW
+
+ROOMY = Budget(prefill_tokens=2048, variant_bytes=2**28, prefix_bytes=2**28)
+# Few distinct tokens, so that prompts often begin alike or are equal.
+TOKENS = st.sampled_from([0, 20, 21, 130])
+EDITS = st.tuples(st.sampled_from(SITES), st.integers(0, 41))
+
+
+@settings(max_examples=12)
+@given(
+    prompts=st.lists(st.lists(TOKENS, min_size=1, max_size=2 * WINDOW).map(tuple), min_size=1, max_size=4),
+    recipes=st.lists(st.lists(EDITS, max_size=3), min_size=1, max_size=4),
+    sites=st.lists(st.sampled_from(SITES), max_size=4),
+    then=st.lists(TOKENS, max_size=3).map(tuple),
+    budget=st.sampled_from([ROOMY, CRAMPED]),
+)
+def test_any_capture_equals_the_plain_path(fast, prompts, recipes, sites, then, budget):
+    def build(site, number):
+        choices = edits_at(fast, site, len(prompts), seed=number)
+        return choices[number % len(choices)]
+
+    run = prompts, [[build(*edit) for edit in recipe] for recipe in recipes], [*sites, fast.final]
+    ours = with_budget(fast, budget).capture(*run, then=then, keep_prefix=True)
+    assert_same(ours, plain_twin(fast).capture(*run, then=then))
+
+
+def test_every_site_equals_the_plain_path_below_at_and_beyond_the_window(fast):
+    run = PROMPTS, mixed_variants(fast, len(PROMPTS)), SITES
+    then = prompt(WINDOW + 1)
+    assert_same(fast.capture(*run, then=then), plain_twin(fast).capture(*run, then=then))
+
+
+def test_edits_of_one_site_apply_in_order(llama):
+    site, value, step = Site("mlp_out", 1), noise(32), noise(32, seed=1)
+    replace, add = Replace(site, value), Add(site, step)
+    seen = llama.capture(PROMPTS[:1], [[replace, add], [add, replace]], [site])[site]
+    torch.testing.assert_close(seen[0, :, 0], torch.stack([value + step, value]))
+
+
+@pytest.fixture
+def prefills(monkeypatch):
+    batches, prefill = [], shared.prefill
+    monkeypatch.setattr(
+        shared, "prefill", lambda blocks, batch: batches.append(batch) or prefill(blocks, batch)
+    )
+    return batches
+
+
+@pytest.mark.parametrize("budget", [ROOMY, CRAMPED], ids=["held", "spilled"])
+def test_a_kept_prefix_is_prefilled_once(llama, prefills, budget):
+    engine, variants = with_budget(llama, budget), mixed_variants(llama, len(PROMPTS))
+    engine.capture(PROMPTS, [()], SITES, keep_prefix=True)
+    again = engine.capture(PROMPTS, variants, SITES, keep_prefix=True)
+    engine.generate(PROMPTS, variants[:2], 2)
+    assert sorted(ids for batch in prefills for ids in batch) == sorted(PROMPTS)
+    assert (len(prefills) > 1) == bool(engine._pool._spilled) == (budget is CRAMPED)
+    assert_same(again, plain_twin(llama).capture(PROMPTS, variants, SITES))
+
+
+def test_a_prefix_is_kept_only_on_request_and_only_for_the_latest_prompts(llama, prefills):
+    engine = with_budget(llama, ROOMY)
+    for prompts, keep in [(PROMPTS, False), (PROMPTS, True), (PROMPTS[:2], True), (PROMPTS, True)]:
+        engine.capture(prompts, [()], [engine.final], keep_prefix=keep)
+    assert len(prefills) == 4
+
+
+def test_a_prefix_that_cannot_be_spilled_is_computed_again(llama, prefills, monkeypatch):
+    def full_disk():
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", full_disk)
+    engine = with_budget(llama, CRAMPED)
+    assert_same(*(engine.capture(PROMPTS[:1], [()], SITES, keep_prefix=True) for _ in range(2)))
+    assert len(prefills) == 2
+
+
+def test_a_small_budget_splits_the_variants(llama):
+    def most_rows(engine):
+        rows = []
+        engine.capture(PROMPTS[:1], [()] * 20, [llama.final], reduce=lambda x: rows.append(len(x)) or x)
+        return max(rows)
+
+    assert most_rows(with_budget(llama, CRAMPED)) < most_rows(with_budget(llama, ROOMY)) == 20
+
+
+def limit_rows(engine, most, failures):
+    def allocate(module, args):
+        if args[0].shape[1] > most:
+            failures.append(args[0].shape[1])
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    return engine.architecture.blocks[2].register_forward_pre_hook(allocate)
+
+
+def test_out_of_memory_halves_prompts_then_variants_with_equal_results(llama):
+    prompts, failures = [prompt(4), prompt(2), prompt(3)], []
+    variants = mixed_variants(llama, len(prompts))
+    captured, generated = llama.capture(prompts, variants, SITES), llama.generate(prompts, variants, 3)
+    with limit_rows(llama, 4, failures):
+        assert_same(llama.capture(prompts, variants, SITES), captured)
+        assert llama.generate(prompts, variants, 3) == generated
+    assert len(failures) > 2 * len(prompts)
+
+
+@pytest.mark.parametrize("path", [lambda engine: engine, plain_twin], ids=["fast", "plain"])
+def test_one_row_that_does_not_fit_is_a_clear_error(llama, path):
+    with limit_rows(llama, 4, []), pytest.raises(MechkitError, match=r"out of memory on cpu .* of 18 tokens"):
+        path(llama).capture([prompt(2), prompt(18)], [(), ()], SITES)
+
+
+def test_another_runtime_error_is_not_taken_for_lack_of_memory(llama):
+    with pytest.raises(RuntimeError, match="must match"):
+        llama.capture(PROMPTS, [()], SITES, reduce=lambda x: x + torch.ones(3))

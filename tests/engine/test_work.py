@@ -1,0 +1,141 @@
+"""What makes the fast path fast and right on a GPU, checked without one: counts, and the meta device."""
+
+import contextlib
+import copy
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from mechkit.engine import branches
+from mechkit.engine.edits import Add
+from mechkit.engine.shared import SharedPrefixEngine
+from mechkit.engine.sites import Site
+from mechkit.models.architecture import Architecture
+from tests.engine.helpers import LAYERS, PROMPTS, SITES, mixed_variants, noise, prompt
+
+# The host waits for these. The second row's results have shapes that depend on the data.
+READS = {"item", "tolist", "numpy", "cpu", "equal", "__bool__", "__int__", "__float__", "__index__"}
+READS |= {"nonzero", "unique", "masked_select", "argwhere"}
+UPLOADS = {"tensor", "as_tensor"}
+
+
+def tensors_in(*values):
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
+
+
+class Waits(TorchFunctionMode):
+    """Counts reads, and lists whatever would wait between the first block's start and the last one's end."""
+
+    def __init__(self):
+        super().__init__()
+        self.reads, self.in_loop, self.looping = 0, [], False
+
+    @contextlib.contextmanager
+    def watching(self, engine):
+        first, *_, last = engine.architecture.blocks
+        with (
+            first.register_forward_pre_hook(lambda *_: setattr(self, "looping", True)),
+            last.register_forward_hook(lambda *_: setattr(self, "looping", False), always_call=True),
+            self,
+        ):
+            yield self
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        name = func.__name__
+        is_indexing = name in ("__getitem__", "__setitem__")
+        index = (args[1] if isinstance(args[1], tuple) else args[1:2]) if is_indexing else ()
+        reads = name in READS or any(part.dtype == torch.bool for part in tensors_in(index))
+        self.reads += reads
+        if self.looping and (reads or name in UPLOADS or any(isinstance(part, list) for part in index)):
+            self.in_loop.append(name)
+        return func(*args, **(kwargs or {}))
+
+
+class OneDevice(TorchFunctionMode):
+    """Refuses operands on two devices, which the meta device often lets pass, and answers reads."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        name = func.__name__
+        devices = {x.device.type for x in tensors_in(args, kwargs) if x.ndim}
+        if len(devices) > 1 and name != "to":
+            raise AssertionError(f"{name} mixes devices")
+        if name in ("__bool__", "tolist") and args[0].is_meta:
+            return True if name == "__bool__" else [20] * len(args[0])
+        return func(*args, **(kwargs or {}))
+
+
+def rows_per_call(engine, run):
+    """For each block, the number of rows in each of its calls."""
+    rows = [[] for _ in range(LAYERS)]
+    with contextlib.ExitStack() as stack:
+        for block, seen in zip(engine.architecture.blocks, rows, strict=True):
+            stack.enter_context(block.register_forward_pre_hook(lambda _, a, s=seen: s.append(a[0].shape[1])))
+        run()
+    return rows
+
+
+def test_variants_share_one_prefill_and_start_at_their_edited_block(llama):
+    variants = [[Add(Site("resid_post", 1), noise(32), scale)] for scale in range(100)]
+    rows = rows_per_call(llama, lambda: llama.capture([prompt(20)], variants, [llama.final]))
+    assert rows == [[19, 1], [19, 1], [19, 100], [19, 100]]
+
+
+def test_prompts_that_begin_alike_share_those_tokens(llama):
+    prompts = [(*prompt(20), token, 9) for token in (30, 31, 32)]
+    assert rows_per_call(llama, lambda: llama.capture(prompts, [()], [llama.final]))[0] == [23, 3]
+
+
+def test_decoding_calls_each_block_once_a_step_and_drops_settled_rows(llama):
+    variants = [[Add("resid_pre.0", noise(32), scale)] for scale in range(5)]
+    endless = SharedPrefixEngine(llama.architecture)
+    run = [prompt(4), prompt(5)], variants, 3, lambda number, output: number == 0
+    assert rows_per_call(llama, lambda: endless.generate(*run)) == [[7, 10, 5, 5]] * LAYERS
+
+
+def test_the_host_waits_once_a_decoding_step_and_never_between_blocks(fast):
+    variants, endless = mixed_variants(fast, len(PROMPTS)), SharedPrefixEngine(fast.architecture)
+    with Waits().watching(fast) as decoding:
+        endless.generate(PROMPTS, variants, 3)
+    with Waits().watching(fast) as capturing:
+        endless.capture(PROMPTS, variants, SITES, then=(20, 21))
+    assert (decoding.reads, decoding.in_loop) == (3, [])
+    assert (capturing.reads, capturing.in_loop) == (1, [])
+
+
+@pytest.mark.parametrize("fault", [lambda x: float(x.sum()), lambda x: x[x > 0], lambda x: x[:, [0]]])
+def test_a_wait_between_blocks_would_be_noticed(llama, fault):
+    def hook(module, args):
+        fault(args[0])
+
+    with llama.architecture.blocks[1].register_forward_pre_hook(hook), Waits().watching(llama) as waits:
+        llama.generate(PROMPTS, [()], 1)
+    assert waits.in_loop
+
+
+def on_meta(engine):
+    return SharedPrefixEngine(Architecture.of(copy.deepcopy(engine.architecture.model).to("meta")))
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "gemma3"])
+def test_no_tensor_is_made_on_the_wrong_device(engine_of, architecture):
+    engine = on_meta(engine_of(architecture))
+    variants = mixed_variants(engine, 2)  # Their vectors are on the host.
+    with OneDevice():
+        seen = engine.capture(PROMPTS[1:3], variants, SITES[5:10])
+        assert engine.generate(PROMPTS[1:3], [()], 2) == [[(20, 20)]] * 2
+        readout, x = engine.readout, seen[SITES[9]]
+        read = readout.gain(), readout.token_logits(x, [1]), readout.top(x, 2), readout.log_probs(x, [1])
+    assert all(tensor.is_meta for tensor in (*seen.values(), *read))
+
+
+def test_a_tensor_on_the_wrong_device_would_be_noticed(llama, monkeypatch):
+    engine, attend = on_meta(llama), branches.attend_to_prefix_and_self
+
+    def with_places_on_the_host(*args):
+        return attend(*args[:4], torch.arange(len(args[4])), args[5])
+
+    monkeypatch.setattr(branches, "attend_to_prefix_and_self", with_places_on_the_host)
+    with OneDevice(), pytest.raises(AssertionError, match="mixes devices"):
+        engine.capture(PROMPTS[:1], [()], SITES)
