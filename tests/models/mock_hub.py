@@ -1,0 +1,107 @@
+"""A hub on the loopback interface, and clients in processes of their own that know no other."""
+
+import hashlib
+import json
+import os
+import socket
+import subprocess
+import sys
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+TOKEN = "hf_madeUpForTheseTests"
+COMMITS = {"main": "a" * 40, "v2": "b" * 40}
+
+# The client reads its settings on import, hence the process. It prints one line per name.
+_CLIENT = """
+import json, sys, time
+time.sleep = lambda seconds: None
+from mechkit.errors import CheckpointError
+from mechkit.models.checkpoint import resolve
+for name in sys.argv[1:]:
+    try:
+        checkpoint = resolve(name)
+        base = checkpoint.adapts and str(checkpoint.adapts.fetch_weights())
+        folder = str(checkpoint.fetch_weights())
+        print(json.dumps({"identity": checkpoint.identity, "folder": folder, "base": base}))
+    except CheckpointError as error:
+        print(json.dumps({"error": str(error)}))
+assert not {"torch", "transformers"} & set(sys.modules)
+"""
+
+
+class MockHub(ThreadingHTTPServer):
+    def __init__(self, repos):
+        """`repos` maps a name to its files, or to the status and error code with which it is refused."""
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.repos = repos
+        self.authorisations = set()
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.server_port}"
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.authorisations.add(self.headers["Authorization"])
+        parts = self.path.partition("?")[0].removeprefix("/api/models").strip("/").split("/")
+        files = self.server.repos.get("/".join(parts[:2]), (404, "RepoNotFound"))
+        if isinstance(files, tuple):
+            return self._refuse(*files)
+        action, revision, *path = parts[2:]
+        commit = COMMITS.get(revision, revision)
+        if commit not in COMMITS.values():
+            return self._refuse(404, "RevisionNotFound")
+        if action == "tree":
+            tree = [{"type": "file", "path": p, "size": len(c), "oid": _oid(c)} for p, c in files.items()]
+            return self._reply(200, json.dumps(tree).encode(), {})
+        content = files.get("/".join(path))
+        if content is None:
+            return self._refuse(404, "EntryNotFound", {"X-Repo-Commit": commit})
+        return self._reply(200, content, {"X-Repo-Commit": commit, "ETag": f'"{_oid(content)}"'})
+
+    do_HEAD = do_GET
+
+    def _refuse(self, status, code, headers=()):
+        # It quotes the token, so that passing on the hub's words would show.
+        message = f"refused {self.headers['Authorization']}"
+        self._reply(status, b"", {"X-Error-Code": code, "X-Error-Message": message, **dict(headers)})
+
+    def _reply(self, status, content, headers):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(content), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(content)
+
+    def log_message(self, *args):
+        pass
+
+
+def _oid(content):
+    return hashlib.sha1(content).hexdigest()
+
+
+def fetch(names, home, endpoint=None, **variables):
+    """Each name's outcome. Without an `endpoint`, the hub is a closed port."""
+    inherited = {
+        key: value
+        for key, value in os.environ.items()
+        if not key.upper().startswith(("HF_", "HUGGING", "TRANSFORMERS")) and "PROXY" not in key.upper()
+    }
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))  # Held, so that nothing else can listen there.
+        settings = {
+            "HF_ENDPOINT": endpoint or f"http://127.0.0.1:{closed.getsockname()[1]}",
+            "HF_HOME": str(home),
+            "HF_TOKEN": TOKEN,
+            "HF_HUB_DISABLE_XET": "1",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+        }
+        command = [sys.executable, "-c", _CLIENT, *names]
+        done = subprocess.run(command, env=inherited | settings | variables, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert TOKEN not in done.stdout
+    return dict(zip(names, map(json.loads, done.stdout.splitlines()), strict=True))

@@ -1,0 +1,118 @@
+import json
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+
+from mechkit.models.checkpoint import resolve
+from mechkit.models.tokens import Tokens
+from tests.models.helpers import load
+from tests.models.mock_hub import COMMITS, TOKEN, MockHub, fetch
+
+UNWANTED = [
+    "pytorch_model.bin",
+    "consolidated.safetensors",
+    "original/model.safetensors",
+    "params.json",
+    "a.py",
+]
+USABLE = ["lab/tiny", "lab/tiny@v2", f"lab/tiny@{COMMITS['v2']}", "lab/lora", "lab/lora-with-config"]
+DAMAGED = {"lab/no-shard": "model-2.safetensors", "lab/no-weights": "model*", "lab/no-template": "*.jinja"}
+REFUSED = {
+    "lab/tyni": "check the spelling",
+    "lab/tiny@v3": "no such revision",
+    "lab/gated": "it is gated; accept its licence at https://huggingface.co/lab/gated",
+    "lab/forbidden": "refused access",
+    "lab/down": "status 503",
+    "lab/pickled": "its weights are pickled",
+    "lab/empty": "no config.json",
+    "lab/lora-of-gated": "is an adapter of lab/gated: it is gated",
+}
+
+
+def adapter_of(base):
+    config = json.dumps({"base_model_name_or_path": base}).encode()
+    return {"adapter_config.json": config, "adapter_model.safetensors": b"weights"}
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("hub")
+
+
+@pytest.fixture(scope="module")
+def online(original, home):
+    files = {path.name: path.read_bytes() for path in original.iterdir()}
+    text = {name: content for name, content in files.items() if name != "model.safetensors"}
+    shards = {f"model-{n}.safetensors": bytes([n]) for n in (1, 2)} | {"model.safetensors.index.json": b"{}"}
+    repos = dict.fromkeys(DAMAGED, text | shards) | {
+        "lab/tiny": files | dict.fromkeys(UNWANTED, b"unwanted"),
+        "lab/lora": adapter_of("lab/tiny"),
+        "lab/lora-with-config": text | adapter_of("lab/tiny"),
+        "lab/lora-of-gated": adapter_of("lab/gated"),
+        "lab/pickled": text | {"pytorch_model.bin": b"pickle"},
+        "lab/empty": {"README.md": b"nothing"},
+        "lab/gated": (403, "GatedRepo"),
+        "lab/forbidden": (403, "Other"),
+        "lab/down": (503, "Other"),
+    }
+    with MockHub(repos) as hub:
+        threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            outcomes = fetch([*USABLE, *DAMAGED, *REFUSED], home, hub.url)
+        finally:
+            hub.shutdown()
+    assert f"Bearer {TOKEN}" in hub.authorisations
+    return outcomes
+
+
+@pytest.fixture(scope="module", params=["closed port", "offline mode", "no file lists"])
+def offline(request, online, home):
+    variables = {"HF_HUB_OFFLINE": "1"} if request.param == "offline mode" else {}
+    for name, pattern in DAMAGED.items():
+        for path in Path(online[name]["folder"]).glob(pattern):
+            path.unlink()
+    if request.param == "no file lists":  # As older clients leave their cache.
+        for trees in home.glob("hub/models--lab--[tl]*/trees"):
+            shutil.rmtree(trees)
+    return fetch([*USABLE, *DAMAGED, "lab/never-seen"], home, **variables)
+
+
+def test_a_revision_is_pinned_to_its_commit(online):
+    assert [online[name]["identity"] for name in USABLE[:3]] == [COMMITS["main"], *[COMMITS["v2"]] * 2]
+
+
+def test_only_what_is_needed_is_downloaded(online, original, home):
+    folder = Path(online["lab/tiny"]["folder"])
+    assert {path.name for path in folder.iterdir()} == {path.name for path in original.iterdir()}
+    assert not list(home.glob("hub/*/snapshots/*/*.bin"))
+    assert load(folder).config.model_type == "llama"
+    assert Tokens.load(resolve(str(folder)), None).has_chat_template
+
+
+def test_an_adapter_brings_its_base(online):
+    assert (
+        online["lab/lora"]["base"] == online["lab/lora-with-config"]["base"] == online["lab/tiny"]["folder"]
+    )
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_refusal_is_one_line_with_its_cause(online, name):
+    assert online[name]["error"].startswith(name)
+    assert REFUSED[name] in online[name]["error"]
+    assert "\n" not in online[name]["error"]
+
+
+def test_the_token_is_not_stored(online, home):
+    assert not any(TOKEN.encode() in path.read_bytes() for path in home.rglob("*") if path.is_file())
+
+
+def test_what_was_downloaded_works_without_a_network(online, offline):
+    assert [offline[name] for name in USABLE] == [online[name] for name in USABLE]
+
+
+def test_what_was_not_fully_downloaded_says_so_without_a_network(offline):
+    cure = "it is not fully downloaded and the hub cannot be reached; connect once, or name a local folder"
+    for name in [*DAMAGED, "lab/never-seen"]:
+        assert offline[name] == {"error": f"{name}: {cure}"}

@@ -1,0 +1,32 @@
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from mechkit.models import matmul
+
+pytestmark = pytest.mark.skipif(not matmul._has_onednn(), reason="oneDNN is used on x86 only")
+
+
+@pytest.mark.parametrize("rows", [(), (0,), (1,), (8,), (3, 43), (1, 513)], ids=str)
+@pytest.mark.parametrize("biased", [True, False])
+def test_the_product_equals_torchs_whatever_the_shape_and_strides(rows, biased):
+    generator = torch.Generator().manual_seed(0)
+    x, weight, bias = (torch.randn(s, generator=generator) for s in ((*rows, 512), (300, 256), (300,)))
+    bias = bias if biased else None
+    for inputs, matrix in [(x[..., :256].clone(), weight), (x[..., ::2], weight.T.contiguous().T)]:
+        expected = functional.linear(inputs, matrix, bias)
+        torch.testing.assert_close(matmul.linear(inputs, matrix, bias), expected, atol=2e-4, rtol=1e-5)
+
+
+def test_gradients_still_flow():
+    x = torch.ones(2, 256, requires_grad=True)
+    matmul.linear(x, torch.ones(300, 256)).sum().backward()
+    assert x.grad.eq(300).all()
+
+
+def test_only_large_fp32_layers_are_accelerated_and_that_can_be_turned_off(monkeypatch):
+    layers = nn.Sequential(nn.Linear(256, 256), nn.Linear(8, 8), nn.Linear(256, 256).bfloat16())
+    assert matmul.accelerable(layers) == [layers[0]]
+    monkeypatch.setenv("MECHKIT_ONEDNN", "0")
+    assert matmul.accelerable(layers) == []

@@ -1,0 +1,128 @@
+import string
+
+import pytest
+from transformers import LlamaTokenizer
+
+from mechkit.errors import CheckpointError, InputError
+from mechkit.models.checkpoint import resolve
+from mechkit.models.tokens import Tokens
+from tests.tiny import BOS, CHAT_TEMPLATE, END_OF_TURN, tiny_tokenizer
+
+
+@pytest.fixture(scope="module")
+def tokens(original):
+    return Tokens.load(resolve(str(original)), context=40)
+
+
+@pytest.fixture(scope="module")
+def mistral():
+    """SentencePiece's habits: a space before the text, bytes for the rest, and digits apart from spaces."""
+    merges = [("Y", "e"), ("Ye", "s"), ("▁", "Yes"), ("▁", "A")]
+    pieces = ["<unk>", "<s>", "</s>", "<0x0A>", "▁", ":", *string.ascii_letters, *string.digits]
+    vocabulary = {piece: i for i, piece in enumerate([*pieces, *(a + b for a, b in merges)])}
+    tokenizer = LlamaTokenizer(vocab=vocabulary, merges=merges, add_bos_token=True)
+    tokenizer.add_tokens(["[INST]", "[/INST]"])
+    tokenizer.chat_template = "{{ bos_token }}[INST] {{ messages[0]['content'] }}[/INST]"
+    return Tokens(tokenizer, "mistral", None)
+
+
+def pieces(tokens, ids):
+    return tokens.tokenizer.convert_ids_to_tokens(list(ids))
+
+
+def rendered(template):
+    tokenizer = tiny_tokenizer()
+    tokenizer.chat_template = template
+    return tokenizer.decode(Tokens(tokenizer, "tiny", None).chat("Hi"))
+
+
+def test_a_chat_prompt_is_the_templates_own_tokens_with_one_bos(tokens, mistral):
+    for each in (tokens, mistral):
+        turn = [{"role": "user", "content": "Yes"}]
+        own = each.tokenizer.apply_chat_template(turn, add_generation_prompt=True, return_dict=False)
+        assert each.chat("Yes") == tuple(own)
+        assert own.count(each.tokenizer.bos_token_id) == 1
+
+
+def test_bos_is_added_only_on_request_and_where_there_is_one(tokens):
+    assert pieces(tokens, tokens.raw("Yes")) == ["Yes"]
+    assert pieces(tokens, tokens.raw("Yes", bos=True)) == [BOS, "Yes"]
+    without = Tokens(tiny_tokenizer(bos=False), "tiny", None)
+    assert pieces(without, without.raw("Yes", bos=True)) == ["Yes"]
+    assert pieces(without, without.chat("Yes"))[0] == "<start_of_turn>"
+
+
+@pytest.mark.parametrize(
+    "ending", ["<think>\n", "{{ '<think>\\n\\n</think>\\n\\n' if enable_thinking is false else 'Hmm' }}"]
+)
+def test_a_thinking_block_is_closed_before_the_answer(ending):
+    assert "".join(rendered(CHAT_TEMPLATE + ending).split()).endswith("model<think></think>")
+
+
+@pytest.mark.parametrize("today", ["strftime_now('%d %b %Y') if strftime_now is defined", "date_string"])
+def test_a_templates_date_is_the_same_on_any_day(today):
+    assert rendered(f"{{{{ {today} }}}}{CHAT_TEMPLATE}").startswith("26 Jul 2024")
+
+
+def test_a_broken_or_absent_template_is_refused():
+    with pytest.raises(CheckpointError, match=r"cannot read its chat template \(no users\)"):
+        rendered("{{ raise_exception('no users') }}")
+    with pytest.raises(CheckpointError, match="no chat template"):
+        rendered(None)
+
+
+def test_an_answer_neither_gains_nor_loses_a_space(tokens, mistral):
+    assert pieces(mistral, mistral.raw("Yes")) == ["▁Yes"]  # Alone, it gains one.
+    for each, space in ((tokens, "Ġ"), (mistral, "▁")):
+        assert pieces(each, each.continuation(" Yes")) == [f"{space}Yes"]
+        assert pieces(each, each.bare("Yes")) == ["Yes"]
+        assert pieces(each, each.continuation(" 7")) == [space, "7"]
+        assert pieces(each, [each.first_visible(each.continuation(" 7"))]) == ["7"]
+
+
+def test_the_template_says_whether_an_answer_needs_a_space(tokens, mistral):
+    assert tokens.chat_ends_in_whitespace()
+    assert not mistral.chat_ends_in_whitespace()
+
+
+@pytest.mark.parametrize(
+    ("answer", "after", "cause"), [("", "A:", "empty"), (" ", "A:", "empty"), ("Yes", "A: ", "merges")]
+)
+def test_an_empty_or_merged_answer_is_refused(tokens, mistral, answer, after, cause):
+    for each in (tokens, mistral):
+        with pytest.raises(InputError, match=cause):
+            each.continuation(answer, after=after)
+
+
+def test_a_control_token_in_a_text_is_refused_even_if_not_marked_special(tokens, mistral):
+    for encode, token in ((tokens.raw, BOS), (tokens.chat, END_OF_TURN), (mistral.chat, "[/INST]")):
+        with pytest.raises(InputError, match="control token"):
+            encode(f"a {token} b")
+
+
+def test_braces_and_brackets_stay_as_typed(tokens):
+    text = "{{ 1 }} {X} <b> [x] ."
+    assert text in tokens.decode([tokens.chat(text)])[0]
+
+
+def test_a_prompt_is_never_truncated_or_empty(tokens):
+    assert len(tokens.raw("7" * 40)) == 40
+    with pytest.raises(InputError, match="41 tokens"):
+        tokens.raw("7" * 41)
+    with pytest.raises(InputError, match="empty"):
+        tokens.raw("")
+
+
+def test_the_vocabulary_digest_ignores_control_tokens_only(tokens):
+    tuned = tiny_tokenizer(chat=False)
+    tuned.add_special_tokens({"additional_special_tokens": ["<tool>"]})
+    other = tiny_tokenizer(words=["zebra"])
+    same, different = (Tokens(each, "tiny", None).vocabulary_digest() for each in (tuned, other))
+    assert same == tokens.vocabulary_digest() != different
+
+
+def test_a_folder_without_a_tokenizer_is_refused(folder):
+    for path in folder.glob("tokenizer*"):
+        path.unlink()
+    with pytest.raises(CheckpointError, match="holds no tokenizer"):
+        Tokens.load(resolve(str(folder)), None)
