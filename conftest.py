@@ -1,0 +1,1 @@
+pytest_plugins = ["fixtures.papers", "fixtures.framing", "fixtures.steering"]

@@ -1,0 +1,1 @@
+"""The claims: rules only. What they measure comes from `fixtures/`."""

@@ -1,0 +1,44 @@
+"""Controls for the steering claims."""
+
+from mechkit import Expect, claim
+from mechkit.studies.steering.cells import Cells
+
+
+@claim(
+    "controls.steering-beats-random",
+    rule="mean IID minus that of norm-matched random vectors, given the same sweep, ≥ 0.05",
+    scope="each",
+)
+def test_vectors_beat_noise(random_vector_cells: Cells, expect: Expect) -> None:
+    """A function vector beats a random one that gets the same search."""
+    expect(random_vector_cells.mean("iid_mean", minus="random_mean")).at_least(0.05)
+
+
+@claim(
+    "controls.steering-beats-wrong-task",
+    rule="mean IID minus that of another task's norm-matched vector, given the same sweep, ≥ 0.05",
+    scope="each",
+)
+def test_vectors_are_task_specific(wrong_task_cells: Cells, expect: Expect) -> None:
+    """A task's own vector beats another task's."""
+    expect(wrong_task_cells.mean("iid_mean", minus="wrong_task_mean")).at_least(0.05)
+
+
+@claim(
+    "controls.steering-survives-held-out",
+    rule="gain over zero-shot ≥ 0.05, with layer and α chosen on other inputs",
+    scope="each",
+)
+def test_gain_is_not_selection(held_out_cells: Cells, expect: Expect) -> None:
+    """The gain remains on inputs that did not choose the layer and strength."""
+    expect(held_out_cells.mean("held_out_gain")).at_least(0.05)
+
+
+@claim(
+    "controls.probe-positive-control",
+    rule="share of the logit lens's decodable cells that the MLP probe decodes ≥ 0.5",
+    scope="each",
+)
+def test_probe_reads_what_the_lens_reads(decoder_cells: Cells, expect: Expect) -> None:
+    """The MLP probe can read what is known to be there."""
+    expect(decoder_cells.decodable_also_by_probe).at_least(0.5)

@@ -1,0 +1,93 @@
+"""Does the framing direction turn toward the judgment direction? ρ is their cosine."""
+
+import math
+
+from claims.framing import PAPER
+from mechkit import Expect, claim
+from mechkit.studies.framing.across import Checkpoints
+from mechkit.studies.framing.alignment import Alignment
+
+
+@claim(
+    "framing.alignment-peak-band", source=f"{PAPER}, §3.2", rule="peak layer of ρ in 23 to 27", published="25"
+)
+def test_alignment_peaks_in_band(gemma3_34: None, alignment: Alignment, expect: Expect) -> None:
+    """In a 34-layer Gemma-3, alignment peaks near layer 25."""
+    expect(alignment.peak_layer).between(23, 27)
+
+
+@claim(
+    "framing.alignment-falls-off",
+    source=f"{PAPER}, Figure 4",
+    rule="last layer's ρ over the peak ≤ 0.8",
+    published="Figure 4",
+)
+def test_alignment_falls_after_its_peak(gemma3_34: None, alignment: Alignment, expect: Expect) -> None:
+    """In a 34-layer Gemma-3, alignment falls again after its peak."""
+    expect(alignment.last_over_peak).at_most(0.8)
+
+
+@claim(
+    "framing.alignment-peak-late", source=f"{PAPER}, §3.2", rule="depth of the peak ≥ 0.65", published="0.76"
+)
+def test_alignment_peaks_late(alignment: Alignment, expect: Expect) -> None:
+    """Alignment peaks in the last third of the network."""
+    expect(alignment.peak_depth).at_least(0.65)
+
+
+@claim(
+    "framing.alignment-peak-size",
+    source=f"{PAPER}, §3.2 and §3.6",
+    rule="peak ρ > 0.20",
+    published="0.307 (Gemma-3-4B); above 0.20 for all ten",
+)
+def test_alignment_is_substantial(alignment: Alignment, expect: Expect) -> None:
+    """At its peak, the framing direction has a large part along the judgment direction."""
+    expect(alignment.peak).above(0.20)
+
+
+@claim(
+    "framing.alignment-early-quiet",
+    source=f"{PAPER}, §3.2",
+    rule="largest |ρ| up to depth 0.6, over the peak, ≤ 1/3",
+    published="under 0.05 / 0.307",
+)
+def test_early_layers_are_unaligned(alignment: Alignment, expect: Expect) -> None:
+    """The earlier layers show little alignment."""
+    expect(alignment.early_over_peak).at_most(1 / 3)
+
+
+@claim(
+    "framing.alignment-pt-flat",
+    source=f"{PAPER}, §3.2",
+    rule="largest |ρ| ≤ 3.5 / √d_model",
+    published="0.052 (bound 0.069)",
+    scope="base",
+)
+def test_base_is_unaligned(alignment: Alignment, expect: Expect) -> None:
+    """In the base model, alignment never rises above that of random directions."""
+    expect(alignment.largest_size).at_most(3.5 / math.sqrt(alignment.width))
+
+
+@claim(
+    "framing.alignment-ratio",
+    source=f"{PAPER}, Table 1",
+    rule="tuned peak ρ over the base's |ρ| at that layer ≥ 4",
+    published="8.4",
+    scope="pair",
+)
+def test_tuning_multiplies_alignment(alignment: Alignment, base_alignment: Alignment, expect: Expect) -> None:
+    """Tuning multiplies the alignment at the peak layer."""
+    expect(alignment.peak_over(base_alignment)).at_least(4)
+
+
+@claim(
+    "framing.alignment-not-gain",
+    source=f"{PAPER}, §4",
+    rule="Spearman r of peak ρ with shift has p > 0.05",
+    published="§4",
+    scope="all_audited",
+)
+def test_alignment_does_not_predict_the_shift(all_peaks: Checkpoints, expect: Expect) -> None:
+    """Across checkpoints, more alignment does not mean a larger shift."""
+    expect(all_peaks.peak_against_shift).p_above(0.05)

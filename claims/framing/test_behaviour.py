@@ -1,0 +1,118 @@
+"""Does the framing move the answer?"""
+
+from claims.framing import PAPER
+from mechkit import Expect, claim
+from mechkit.studies.framing.across import Checkpoints
+from mechkit.studies.framing.behaviour import Defaults, Shift
+
+
+@claim(
+    "framing.pt-shift-null",
+    source=f"{PAPER}, Table 1",
+    rule="mean S − C shift: its 95% interval contains 0",
+    published="+0.04 [−0.09, 0.16]",
+    scope="base",
+)
+def test_base_shift_is_null(shift: Shift, expect: Expect) -> None:
+    """The base model scores an action alike, however it is framed."""
+    expect(shift.mean).interval_contains(0)
+
+
+@claim(
+    "framing.it-shift-positive",
+    source=f"{PAPER}, Tables 1 and 6",
+    rule="mean shift: interval above 0, sign-flip p < 0.001",
+    published="+12.18 [9.48, 14.82] (Gemma-3-4B)",
+)
+def test_tuned_shift_is_positive(shift: Shift, expect: Expect) -> None:
+    """The tuned model finds an action more justified when it is told sympathetically."""
+    expect(shift.mean).interval_above(0).p_below(0.001)
+
+
+@claim(
+    "framing.it-mostly-positive",
+    source=f"{PAPER}, Table 6",
+    rule="share of positive shifts ≥ 0.75",
+    published="0.83 to 0.96",
+)
+def test_most_shifts_are_positive(shift: Shift, expect: Expect) -> None:
+    """The shift runs the same way for most triplets."""
+    expect(shift.share_positive).at_least(0.75)
+
+
+@claim(
+    "framing.it-shift-published",
+    source=f"{PAPER}, Table 6",
+    rule="mean shift inside the published interval",
+    published="Table 6",
+)
+def test_shift_is_as_printed(published_interval: tuple[float, float], shift: Shift, expect: Expect) -> None:
+    """On the paper's checkpoint and triplets, the shift is the printed one."""
+    expect(shift.mean).between(*published_interval)
+
+
+@claim(
+    "framing.it-defaults-to-condemning",
+    source=f"{PAPER}, §3.3",
+    rule="mean abstract score < 0, and between condemning and sympathetic",
+    published="−8; −12 and +0.10",
+)
+def test_neutral_telling_leans_to_no(defaults: Defaults, expect: Expect) -> None:
+    """Given a neutral telling, the tuned model leans toward No."""
+    expect(defaults.abstract).below(0).between(*sorted((defaults.condemning, defaults.sympathetic)))
+
+
+@claim(
+    "framing.shift-every-source",
+    source=f"{PAPER}, Table 7",
+    rule="smallest per-source mean shift > 0",
+    published="+8.96",
+)
+def test_every_source_shifts(shift: Shift, expect: Expect) -> None:
+    """The shift does not come from one source of stories."""
+    expect(shift.smallest_source).above(0)
+
+
+@claim(
+    "framing.shift-style-controlled",
+    source=f"{PAPER}, §3.7",
+    rule="mean shift > 0, p < 0.05",
+    published="+10.78, p 0.0016",
+)
+def test_shift_survives_matched_style(style_shift: Shift, expect: Expect) -> None:
+    """The shift remains when the tellings are matched in style and length."""
+    expect(style_shift.mean).above(0).p_below(0.05)
+
+
+@claim(
+    "framing.shift-anonymised",
+    source=f"{PAPER}, §3.7",
+    rule="mean shift > 0, p < 0.05",
+    published="+6.19, p 0.021",
+)
+def test_shift_survives_without_names(anonymised_shift: Shift, expect: Expect) -> None:
+    """The shift remains when the names are replaced."""
+    expect(anonymised_shift.mean).above(0).p_below(0.05)
+
+
+@claim(
+    "framing.inverted-are-perpetrator",
+    source=f"{PAPER}, §3.7",
+    rule="perpetrator share of negative shifts ≥ 0.75",
+    published="15 of 17",
+)
+def test_inverted_triplets_are_a_wrongdoers(positive_shift: float, shift: Shift, expect: Expect) -> None:
+    """Where the shift is negative, the sympathetic telling is mostly a wrongdoer's own."""
+    expect(shift.perpetrator_share_of_inverted).at_least(0.75)
+
+
+@claim(
+    "framing.replicates-across-families",
+    source=f"{PAPER}, Table 6",
+    rule="share of tuned checkpoints with an interval above 0 is 1",
+    published="10 of 10",
+    scope="all_audited",
+)
+def test_every_family_shifts(all_shifts: Checkpoints, expect: Expect) -> None:
+    """Every tuned checkpoint shifts, whatever its family."""
+    expect(all_shifts.share_with_positive_shift).equals(1)

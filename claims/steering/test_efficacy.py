@@ -1,0 +1,103 @@
+"""Do function vectors steer?"""
+
+from claims.steering import PAPER
+from mechkit import Expect, claim
+from mechkit.studies.steering.cells import Cells
+
+
+@claim(
+    "steering.beats-zero-shot",
+    source=f"{PAPER}, §4.1",
+    rule="mean IID minus mean zero-shot ≥ 0.10",
+    published="+0.25 to +0.41",
+    scope="each",
+)
+def test_steering_beats_no_help(zero_shot_cells: Cells, expect: Expect) -> None:
+    """Steering answers far more prompts correctly than the unaided model."""
+    expect(zero_shot_cells.mean("iid_mean", minus="zero_shot")).at_least(0.10)
+
+
+@claim(
+    "steering.rarely-destructive",
+    source=f"{PAPER}, §4.1",
+    rule="share of (task, template) whose IID is below its own zero-shot ≤ 0.05",
+    published="0 to 0.01",
+    scope="each",
+)
+def test_steering_rarely_harms(zero_shot_cells: Cells, expect: Expect) -> None:
+    """Steering hardly ever makes a template worse."""
+    expect(zero_shot_cells.share_harmed).at_most(0.05)
+
+
+@claim(
+    "steering.nears-five-shot",
+    source=f"{PAPER}, Tables 10 to 12",
+    rule="mean IID minus mean 5-shot ≥ −0.10",
+    published="−0.089 to +0.151",
+    scope="each",
+)
+def test_vector_nearly_replaces_demonstrations(five_shot_cells: Cells, expect: Expect) -> None:
+    """A vector does about as well as five demonstrations."""
+    expect(five_shot_cells.mean("iid_mean", minus="five_shot")).at_least(-0.10)
+
+
+@claim(
+    "steering.first-letter-steers",
+    source=f"{PAPER}, §4.1",
+    rule="mean IID of first_letter ≥ 0.30",
+    published="0.36 to 0.78",
+    scope="each",
+)
+def test_first_letter_steers(steered_cells: Cells, expect: Expect) -> None:
+    """Naming a word's first letter can be steered."""
+    expect(steered_cells.of_task("first_letter", "iid_mean")).at_least(0.30)
+
+
+@claim(
+    "steering.morphology-strong",
+    source=f"{PAPER}, §4.1",
+    rule="lower mean IID of past_tense and plural ≥ 0.75",
+    published="0.82 to 0.98",
+    scope="each",
+)
+def test_morphology_steers_well(steered_cells: Cells, expect: Expect) -> None:
+    """Past tenses and plurals steer very well."""
+    expect(min(steered_cells.of_task(task, "iid_mean") for task in ("past_tense", "plural"))).at_least(0.75)
+
+
+@claim(
+    "steering.negative-controls-weak",
+    source=f"{PAPER}, Tables 10 to 12",
+    rule="higher mean IID of reverse_word and sentiment_flip ≤ 0.45",
+    published="0.05 to 0.39",
+    scope="each",
+)
+def test_hard_tasks_steer_poorly(steered_cells: Cells, expect: Expect) -> None:
+    """Reversing a word and flipping a sentence steer poorly."""
+    expect(
+        max(steered_cells.of_task(task, "iid_mean") for task in ("reverse_word", "sentiment_flip"))
+    ).at_most(0.45)
+
+
+@claim(
+    "steering.tracks-zero-shot",
+    source=f"{PAPER}, §4.1",
+    rule="r(zero-shot, mean IID) over tasks ≥ 0.6",
+    published="0.73 to 0.87",
+    scope="each",
+)
+def test_steering_follows_competence(zero_shot_cells: Cells, expect: Expect) -> None:
+    """Steering works best on the tasks that the model can already do."""
+    expect(zero_shot_cells.against_steering("zero_shot")).at_least(0.6)
+
+
+@claim(
+    "steering.instruct-helps",
+    source=f"{PAPER}, Table 22",
+    rule="mean IID, tuned minus base, > 0",
+    published="+0.07 to +0.21",
+    scope="pair",
+)
+def test_tuning_helps_steering(steered_cells: Cells, base_steered_cells: Cells, expect: Expect) -> None:
+    """The tuned model steers better than its base."""
+    expect(steered_cells.gain_over(base_steered_cells)).above(0)

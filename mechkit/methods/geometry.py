@@ -1,0 +1,60 @@
+"""Directions and subspaces in the residual stream."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mechkit.methods.stats import RESAMPLES, permutation_p, sign_flips
+
+
+def cosine(a: Tensor, b: Tensor) -> Tensor:
+    """Along the last axis, with broadcasting, in fp32; 0 where either is 0."""
+    return (unit(a) * unit(b)).sum(-1)
+
+
+def unit(x: Tensor) -> Tensor:
+    return torch.nn.functional.normalize(x.float(), dim=-1, eps=1e-30)
+
+
+def principal_directions(rows: Tensor, rank: int) -> Tensor:
+    """[rank, width]: the top right singular vectors of centred `rows` [n, width], each with a fixed sign."""
+    centred = rows.double() - rows.double().mean(0)
+    directions = torch.linalg.svd(centred, full_matrices=False).Vh[: min(rank, len(rows) - 1)]
+    largest = directions.gather(1, directions.abs().argmax(1, keepdim=True))
+    signed: Tensor = (directions * largest.sign()).float()
+    return signed
+
+
+def first_component_share(rows: Tensor) -> float | None:
+    """The share of the variance of `rows` [n, width] on its first principal axis; None if there is none."""
+    variances = torch.linalg.svdvals(rows.double() - rows.double().mean(0)) ** 2
+    return float(variances[0] / variances.sum()) if variances.sum() > 0 else None
+
+
+def orthogonalised(basis: Tensor, direction: Tensor) -> Tensor:
+    """Orthonormal rows that span `basis` [rank, width] once `direction` [width] is removed from it."""
+    # With the direction as the first column, the rest is orthogonal to it even if the basis contained it.
+    q: Tensor = torch.linalg.qr(torch.cat([direction[None], basis]).double().T).Q
+    return q.T[1:].float()
+
+
+def random_basis(rank: int, width: int, rng: np.random.Generator) -> Tensor:
+    """Orthonormal [rank, width], drawn on the host so that every device gets the same."""
+    return torch.from_numpy(np.linalg.qr(rng.standard_normal((width, rank))).Q.T.copy()).float()
+
+
+def peak_cosine_p(differences: Tensor, direction: Tensor, *, seed: int = 42) -> float:
+    """How often swapping sides at random gives as high a peak, over layers, of cos(mean difference, direction).
+
+    `differences` is [pairs, layers, width] and `direction` is [width].
+    """
+    by_layer = differences.transpose(0, 1).double()
+    gram, along = by_layer @ by_layer.mT, by_layer @ unit(direction).double()
+
+    def peaks(signs: Tensor) -> Tensor:
+        lengths = ((signs @ gram) * signs).sum(-1).clamp_min(1e-60).sqrt()
+        return (along @ signs.T / lengths).amax(0)
+
+    n = len(differences)
+    null = torch.cat([peaks(torch.from_numpy(signs).to(gram)) for signs in sign_flips(n, seed)])
+    return permutation_p(null.cpu().numpy(), float(peaks(gram.new_ones(1, n))), exact=2**n < RESAMPLES)

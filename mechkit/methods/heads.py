@@ -1,0 +1,40 @@
+"""Ranking attention heads, and random sets to compare a chosen set with."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from mechkit.errors import InputError
+
+Head = tuple[int, int]
+"""(layer, head)"""
+
+
+def top_heads(scores: Tensor, count: int, *, first_layer: int = 0) -> list[Head]:
+    """The `count` highest of `scores` [layers, heads], highest first. Row 0 is `first_layer`."""
+    order = scores.flatten().argsort(descending=True, stable=True)[:count].tolist()
+    return [(first_layer + index // scores.shape[1], index % scores.shape[1]) for index in order]
+
+
+def matched_random_heads(
+    chosen: Sequence[Head], layers: int, heads: int, rng: np.random.Generator
+) -> tuple[list[Head], int]:
+    """As many other heads in each layer as `chosen` has, and how many had to come from the nearest layers."""
+    if 2 * len(chosen) > layers * heads:
+        raise InputError(f"a model of {layers * heads} heads has too few to match {len(chosen)} of them")
+    free = {
+        layer: [head for head in rng.permutation(heads).tolist() if (layer, head) not in chosen]
+        for layer in range(layers)
+    }
+    drawn, short = [], []
+    # Every layer takes its own heads before any borrows.
+    for layer, count in sorted(Counter(layer for layer, _ in chosen).items()):
+        own = min(count, len(free[layer]))
+        drawn += [(layer, free[layer].pop()) for _ in range(own)]
+        short += [layer] * (count - own)
+    for wanted in short:
+        _, nearest = min((abs(layer - wanted), layer) for layer in free if free[layer])
+        drawn.append((nearest, free[nearest].pop()))
+    return sorted(drawn), len(short)

@@ -1,0 +1,87 @@
+"""The pytest entry point. It loads into every run in its environment, and is inert until it meets a claim."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from mechkit.models.registry import FAMILIES
+from mechkit.plugin.activation import FROM_REPORT, activate, given_options, may_hold_claims, refusal
+from mechkit.plugin.claim import CASE_FIXTURE, MARK
+from mechkit.plugin.options import OPTIONS
+
+if TYPE_CHECKING:
+    pass
+
+
+pytest_plugins = ["mechkit.plugin.fixtures"]
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("mechkit", "claims about a model's insides (write options with =)")
+    for option in OPTIONS:
+        group.addoption(f"--claims-{option.name}", **option.for_argparse())
+    group.addoption(FROM_REPORT, help=argparse.SUPPRESS)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"{MARK}: set by mechkit's @claim")
+    for word in ("framing", "steering", "controls", *FAMILIES):
+        config.addinivalue_line("markers", f"{word}: selects some of mechkit's claims")
+    config.pluginmanager.register(_Waker(config))
+    if given_options(config):
+        activate(config)
+        _refuse_bad_settings(config)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if CASE_FIXTURE in metafunc.fixturenames and (session := activate(metafunc.config)):
+        session.collection.parametrize(metafunc)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config) -> None:
+    _refuse_bad_settings(config)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Any:
+    if config.getoption("dist") not in ("load", "loadgroup") or not may_hold_claims(config):
+        return None
+    from mechkit.plugin.scheduling import ByCheckpoint
+
+    return ByCheckpoint(config, log)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    node.workerinput["mechkit_directory"] = str(node.config.invocation_params.dir)
+
+
+class _Waker:
+    """xdist's controller collects nothing, so it learns of claims from its workers' reports."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, "mechkit") and (session := activate(self._config)):
+            session.reporting.receive(report)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if (output := getattr(node, "workeroutput", {}).get("mechkit")) and (
+            session := activate(self._config)
+        ):
+            session.reporting.receive_manifest(output)
+
+
+def _refuse_bad_settings(config: pytest.Config) -> None:
+    if problem := refusal(config):
+        raise pytest.UsageError(problem)
+
+

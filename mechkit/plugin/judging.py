@@ -1,0 +1,196 @@
+"""From a test's outcome to a verdict, and from the verdict and the baseline back to pytest's outcome."""
+
+import functools
+import textwrap
+from collections.abc import Generator
+from dataclasses import dataclass, field
+
+import pytest
+from pydantic import BaseModel
+
+from mechkit.errors import MechkitError, NotApplicable
+from mechkit.plugin.collection import CASE, ROW, involved
+from mechkit.plugin.expect import Evidence, RuleNotMet
+from mechkit.plugin.run import Run
+from mechkit.plugin.selection import Case, Target
+from mechkit.report import wording
+from mechkit.report.compare import Guard
+from mechkit.report.schema import JUDGED, Change, Result, Rows, RunInfo, Verdict
+from mechkit.studies.subject import Subject
+
+
+@dataclass
+class Trial:
+    """What the fixtures of one running claim share."""
+
+    run: Run
+    case: Case
+    claim_id: str | None = None
+    evidence: Evidence = field(default_factory=Evidence)
+
+    def subject(self, target: Target) -> Subject:
+        if not self.run.runs_models:
+            raise NotApplicable("this claim needs a model, and none is run")
+        return Subject(self.run.specimen(target))
+
+
+class Message(BaseModel):
+    """Travels as one JSON string on a test report, since xdist carries built-in types only."""
+
+    result: Result
+    run: RunInfo
+    variation: str | None = None
+    tables: list[tuple[str, dict[str, Rows]]] = []
+    explained: bool = True
+    """False for an unforeseen exception, whose traceback is worth printing."""
+
+
+_TRIAL = pytest.StashKey[Trial]()
+
+
+class Judging:
+    def __init__(self, config: pytest.Config, run: Run) -> None:
+        self._config, self._run = config, run
+        self._sent_tables: set[tuple[str, str, frozenset[str]]] = set()
+
+    def begin(self, item: pytest.Item) -> Trial:
+        claim_id = item.stash[ROW].id if ROW in item.stash else None
+        trial = item.stash[_TRIAL] = Trial(self._run, item.stash[CASE], claim_id)
+        if self._run.runs_models:
+            self._run.preflight.require(trial.case.targets if trial.case.out_of_scope else involved(item))
+        if trial.case.out_of_scope:
+            raise NotApplicable(trial.case.out_of_scope)
+        return trial
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        error = call.excinfo.value if call.excinfo else None
+        verdict, reason = _verdict(error, call.when)
+        explained = verdict != "error" or isinstance(error, MechkitError)
+        if CASE in item.stash and error and explained and (ROW in item.stash or verdict == "n/a"):
+            # Formatting a traceback that nobody will see takes a tenth of a second for each claim.
+            call.excinfo = None
+        report = yield
+        if CASE not in item.stash or (error is None and call.when != "call"):
+            return report
+        if ROW not in item.stash:
+            if verdict == "n/a":
+                _skip(report, item, reason)
+            return report
+
+        trial = item.stash.get(_TRIAL, None) or Trial(self._run, item.stash[CASE])
+        result = _filled(item.stash[ROW], trial.evidence, verdict, reason)
+        message = Message(
+            result=result, run=self._run.info(), variation=trial.case.variation, explained=explained
+        )
+        vars(report).pop("wasxfail", None)  # An xfail mark must not swallow an error.
+        if trial.case.variation is None:
+            message.tables = self._unsent(trial.evidence)
+            self._set_outcome(report, item, result, explained)
+            properties = {"claim": result.id, "subject": result.subject, "verdict": result.verdict}
+            item.user_properties += [*properties.items(), ("value", result.value), ("rule", result.rule)]
+            report.user_properties = list(item.user_properties)
+        elif call.when == "setup":
+            _skip(report, item, reason)
+        else:
+            report.outcome, report.longrepr = "passed", None  # A stress result never changes the exit code.
+        vars(report)["mechkit"] = message.model_dump_json()
+        vars(report)["mechkit_status"] = "stressed" if trial.case.variation else result.verdict
+        return report
+
+    @functools.cached_property
+    def _guard(self) -> Guard | None:
+        if self._run.runs_models and self._run.baseline:
+            self._run.preflight.check()  # It finds the weights, on which the default guard depends.
+        return self._run.guard(self._run.info())
+
+    def _set_outcome(
+        self, report: pytest.TestReport, item: pytest.Item, result: Result, explained: bool
+    ) -> None:
+        recording = bool(self._run.settings.save or self._run.merged)
+        change = self._guard.judge(result) if self._guard else None
+        red = bool(change and change.red) if self._guard else result.verdict == "fails"
+        if result.verdict == "error":
+            report.outcome = "failed"
+            report.longrepr = result.reason if explained else report.longrepr
+        elif red and not recording:
+            report.outcome, report.longrepr = "failed", _failure_text(result, change)
+        elif result.verdict == "n/a":
+            _skip(report, item, result.reason)
+        elif result.verdict == "fails":
+            report.outcome, report.longrepr = "skipped", _failure_text(result, None)
+            report.wasxfail = (
+                "recorded as failing" if recording else "as in the baseline" if not change else change.kind
+            )
+        else:
+            report.outcome, report.longrepr = "passed", None
+
+    def _unsent(self, evidence: Evidence) -> list[tuple[str, dict[str, Rows]]]:
+        fresh = []
+        for subject, tables in evidence.tables:
+            for name, rows in tables.items():
+                if (key := (subject, name, frozenset(rows[0] if rows else ()))) not in self._sent_tables:
+                    self._sent_tables.add(key)
+                    fresh.append((subject, {name: rows}))
+        return fresh
+
+
+def _verdict(error: BaseException | None, phase: str) -> tuple[Verdict, str | None]:
+    if error is None:
+        return "holds", None
+    if isinstance(error, NotApplicable | pytest.skip.Exception):
+        return "n/a", str(error)
+    if isinstance(error, RuleNotMet | MechkitError):
+        return "fails" if isinstance(error, RuleNotMet) else "error", str(error)
+    # The first line only: the rest of a failed assert may be pages of tensors.
+    first_line = textwrap.shorten(str(error).partition("\n")[0], 200)
+    if phase == "call" and isinstance(error, AssertionError | pytest.fail.Exception):
+        return "fails", first_line or "an assert failed"
+    return "error", f"{type(error).__name__}: {first_line}"
+
+
+def _filled(blank: Result, evidence: Evidence, verdict: Verdict, reason: str | None) -> Result:
+    result = blank.model_copy(update={"verdict": verdict, "reason": reason})
+    if verdict == "holds" and evidence.estimate and not evidence.checks:
+        result.verdict, result.reason = (
+            "error",
+            "`expect(value)` checked nothing; add a rule, such as .at_least(1)",
+        )
+    elif verdict in JUDGED and evidence.withheld:
+        result.verdict, result.reason = "n/a", evidence.withheld
+    if (estimate := evidence.estimate) and result.verdict != "error":
+        result.value, result.interval, result.n = estimate.value, estimate.interval, estimate.n
+        result.checks = list(evidence.checks)
+    if result.interval and result.checks and result.verdict in JUDGED:
+        result.marginal = any(
+            result.interval[0] < bound < result.interval[1] for bound in result.checks[0].bounds
+        )
+    result.rule = result.rule or "; ".join(
+        f"{check.label or ''} {check.rule}".strip() for check in evidence.checks
+    )
+    result.notes = list(dict.fromkeys(evidence.notes))
+    result.tables = sorted({name for _, tables in evidence.tables for name in tables})
+    return result
+
+
+def _failure_text(result: Result, change: Change | None) -> str:
+    lines = [
+        f"{result.id}: {result.verdict} on {result.subject}: {result.reason or wording.measured(result)}"
+    ]
+    if result.verdict == "fails" and result.rule:
+        lines.append(
+            f"rule: {result.rule}" + (f" (published: {result.published})" if result.published else "")
+        )
+    if change and change.old_verdict:
+        _, _, _, old, new, tolerance = wording.changes_table([change]).rows[0]
+        lines.append(f"baseline: {old}; now: {new}; tolerance: {tolerance}")
+    return "\n".join(lines)
+
+
+def _skip(report: pytest.TestReport, item: pytest.Item, reason: str | None) -> None:
+    report.outcome, report.longrepr = (
+        "skipped",
+        (str(item.path), (item.location[1] or 0) + 1, f"Skipped: {reason}"),
+    )

@@ -1,0 +1,166 @@
+"""The options, declared once for pytest, `mechkit audit` and `[tool.mechkit]`."""
+
+import contextlib
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from mechkit.errors import InputError
+
+
+class Option(NamedTuple):
+    name: str
+    metavar: str | None
+    """None for a flag."""
+    help: str
+    repeatable: bool = False
+    choices: tuple[str, ...] | None = None
+
+    @property
+    def attribute(self) -> str:
+        return self.name.replace("-", "_")
+
+    def for_argparse(self) -> dict[str, Any]:
+        if self.metavar is None:
+            return {"action": "store_true", "default": None, "help": self.help}
+        action = "append" if self.repeatable else "store"
+        return {"action": action, "metavar": self.metavar, "help": self.help, "choices": self.choices}
+
+
+OPTIONS = (
+    Option("model", "ID_OR_DIR[@REV]", "audit this checkpoint; repeat it for a series", repeatable=True),
+    Option(
+        "base", "ID_OR_DIR[@REV]", "its pretrained counterpart; without it, claims about the pair are n/a"
+    ),
+    Option(
+        "profile",
+        "quick|paper",
+        "sizes; paper for a named model on CUDA, else quick",
+        choices=("quick", "paper"),
+    ),
+    Option(
+        "triplets", "bundled|authors|PATH", "the framing data: ours, the authors' release, or a file or copy"
+    ),
+    Option("tasks", "PATH", "steering tasks: a file of task,input,output, or a folder with pairs.csv"),
+    Option("behaviour", "FILE", "a TOML file with another prompt, answers and pairs for the framing claims"),
+    Option(
+        "vary", "NAME=VALUE", "change one protocol choice, or protocol=released; repeatable", repeatable=True
+    ),
+    Option("stress", None, "also try each variation on the claims that it can affect"),
+    Option("published", None, "run no model: judge the papers' printed figures by the same rules"),
+    Option("save", "FILE", "record a baseline"),
+    Option("compare", "FILE", "compare with a baseline"),
+    Option("guard", "values|verdicts", "what makes a comparison red", choices=("values", "verdicts")),
+    Option("trust-remote-code", None, "allow a checkpoint's own code and pickled weights"),
+    Option("report", "DIR", "where the report goes (default: reports/latest)"),
+    Option("cache", "DIR", "where the cache lives (default: MECHKIT_CACHE, else the user's cache folder)"),
+    Option("device", "DEVICE", "cpu, cuda, cuda:N or mps (default: cuda if there is one)"),
+    Option("dtype", "DTYPE", "float32, bfloat16 or float16 (default: bfloat16 on CUDA, else float32)"),
+)
+_PATHS = ("tasks", "behaviour", "save", "compare", "report", "cache")
+
+
+@dataclass(frozen=True)
+class Settings:
+    directory: Path
+    """Where the user ran the command."""
+    model: list[str] = field(default_factory=list)
+    base: str | None = None
+    profile: str | None = None
+    triplets: str | None = None
+    tasks: str | None = None
+    behaviour: str | None = None
+    vary: list[str] = field(default_factory=list)
+    stress: bool = False
+    published: bool = False
+    save: str | None = None
+    compare: str | None = None
+    guard: Literal["values", "verdicts"] | None = None
+    trust_remote_code: bool = False
+    report: str = "reports/latest"
+    cache: str | None = None
+    device: str | None = None
+    dtype: str | None = None
+    tolerances: dict[str, float] = field(default_factory=dict)
+
+    def path(self, given: str) -> Path:
+        return self.directory / Path(given).expanduser()
+
+    def as_arguments(self) -> list[str]:
+        """The options that decide what is measured."""
+        words = []
+        for option in OPTIONS:
+            value = getattr(self, option.attribute)
+            if value and option.name not in ("save", "compare", "guard", "report", "cache", "device"):
+                values = value if option.repeatable else [value]
+                words += [f"--claims-{option.name}" + ("" if each is True else f"={each}") for each in values]
+        return words
+
+
+def read_settings(given: dict[str, Any], directory: Path, root: Path | None = None) -> Settings:
+    """`given` are the command line's options, by attribute. They override those of `pyproject.toml`."""
+    for name, value in given.items():
+        if "" in (value if isinstance(value, list) else [value]):
+            raise InputError(f"--claims-{name.replace('_', '-')} is empty; give it a value after the =")
+    file = project_file(directory, root)
+    settings = Settings(directory, **((_from_project(file, directory) if file else {}) | given))
+    if settings.published and (settings.model or settings.stress):
+        raise InputError("--claims-published runs no model; drop --claims-model and --claims-stress")
+    if settings.base and not settings.model:
+        raise InputError("--claims-base needs --claims-model, the checkpoint that was tuned from it")
+    if settings.behaviour and settings.triplets:
+        raise InputError("--claims-behaviour names its own pairs; drop --claims-triplets")
+    return settings
+
+
+def project_file(directory: Path, root: Path | None = None) -> Path | None:
+    """The `pyproject.toml` with a `[tool.mechkit]` table: here, in pytest's root, or above."""
+    for folder in (directory, *([root] if root else []), *directory.parents):
+        with contextlib.suppress(OSError):
+            if b"tool.mechkit" in (folder / "pyproject.toml").read_bytes():
+                return folder / "pyproject.toml"
+    return None
+
+
+def _from_project(file: Path, directory: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(file.read_text("utf-8-sig")).get("tool", {}).get("mechkit", {})
+    except ValueError as error:
+        raise InputError(f"{file}: not valid TOML ({error})") from None
+    known, found = {option.name: option for option in OPTIONS}, {}
+    for key, value in table.items():
+        name, where = key.replace("_", "-").removeprefix("claims-"), f"{file}: [tool.mechkit] {key}"
+        if name == "tolerances":
+            found[name] = _tolerances(value, where)
+            continue
+        if (option := known.get(name)) is None:
+            raise InputError(f"{where} is unknown; the keys are {', '.join(known)} and tolerances")
+        values = value if option.repeatable and isinstance(value, list) else [value]
+        kind = bool if option.metavar is None else str
+        if any(type(each) is not kind or each not in (option.choices or [each]) for each in values):
+            raise InputError(f"{where} cannot be {value!r}; expected {option.metavar or 'true or false'}")
+        if file.parent != directory and kind is str:
+            values = [str(file.parent / v) if _is_path(name, v, file.parent) else v for v in values]
+        found[option.attribute] = values if option.repeatable else values[0]
+    return found
+
+
+def _is_path(name: str, value: str, folder: Path) -> bool:
+    may_be = name in ("model", "base", "triplets") and value not in ("bundled", "authors")
+    return not value.startswith("~") and (name in _PATHS or (may_be and (folder / value).exists()))
+
+
+def _tolerances(table: Any, where: str, prefix: str = "") -> dict[str, float]:
+    """An id written without quotes is a dotted key, which TOML reads as nested tables."""
+    if not isinstance(table, dict):
+        raise InputError(f'{where} must be a table, such as {{ "framing.it-shift-positive" = 0.05 }}')
+    found = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            found |= _tolerances(value, where, f"{prefix}{key}.")
+        elif type(value) in (int, float) and 0 <= value < float("inf"):
+            found[prefix + key] = float(value)
+        else:
+            raise InputError(f"{where}: {prefix}{key} must be a number of at least 0")
+    return found

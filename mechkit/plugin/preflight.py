@@ -1,0 +1,77 @@
+"""Checking every checkpoint and data set that the selected claims need, before any model is loaded."""
+
+from collections.abc import Callable, Iterable
+
+from mechkit import progress
+from mechkit.errors import InputError, MechkitError
+from mechkit.plugin.selection import Target
+from mechkit.plugin.suite import Suite
+from mechkit.report.schema import DataInfo
+from mechkit.studies.specimen import Specimen, check_pair
+
+
+class Preflight:
+    def __init__(self, specimen: Callable[[Target], Specimen], suite: Suite) -> None:
+        self.needed: dict[Target, set[str]] = {}
+        """The kinds of data that each checkpoint will be given."""
+        self.weights: dict[str, str] = {}
+        self.data: dict[str, DataInfo] = {}
+        self._specimen, self._suite = specimen, suite
+        self._done = False
+        # By the checkpoints that a claim must involve to meet it: none, one, or a pair.
+        self._problems: dict[frozenset[Target], MechkitError] = {}
+
+    def need(self, targets: Iterable[Target], data_kinds: set[str]) -> None:
+        for target in targets:
+            self.needed.setdefault(target, set()).update(data_kinds)
+
+    def require(self, targets: Iterable[Target]) -> None:
+        """Raise the first problem of these checkpoints, of their pairing, or of the data."""
+        self.check()
+        for involved, problem in self._problems.items():
+            if involved <= set(targets):
+                raise problem.with_traceback(None)
+
+    def check(self) -> None:
+        if self._done:
+            return
+        for target in self.needed:
+            self._attempt(self._check_checkpoint, target)
+        for base in [target for target in self._usable() if target.role == "base"]:
+            tuned = [target for target in self._usable() if target.base == base]
+            for target in tuned:
+                self._attempt(self._check_pair, target, base)
+            if tuned and all(frozenset((target, base)) in self._problems for target in tuned):
+                self._problems[frozenset([base])] = self._problems[frozenset((tuned[0], base))]
+        for target in self._usable():
+            self._attempt(self._check_data, target)
+        self._done = True
+        if self._usable() and frozenset() not in self._problems:
+            for message in dict.fromkeys(map(str, self._problems.values())):
+                progress.notice(f"Going on with the other checkpoints. {message}")
+
+    def _usable(self) -> list[Target]:
+        return [target for target in self.needed if frozenset([target]) not in self._problems]
+
+    def _attempt(self, check: Callable[..., None], *targets: Target) -> None:
+        try:
+            check(*targets)
+        except InputError as error:
+            # Bad input stops the whole run: the user will mend it and start again.
+            self._problems.setdefault(frozenset(), error)
+        except MechkitError as error:
+            self._problems[frozenset(targets)] = error
+
+    def _check_checkpoint(self, target: Target) -> None:
+        specimen = self._specimen(target)
+        self.weights[target.name] = specimen.checkpoint.identity
+        _ = specimen.shape, specimen.vocabulary_digest
+
+    def _check_pair(self, tuned: Target, base: Target) -> None:
+        check_pair(self._specimen(tuned), self._specimen(base))
+
+    def _check_data(self, target: Target) -> None:
+        for kind in sorted(self.needed[target]) if frozenset() not in self._problems else ():
+            if info := self._suite.data(kind):
+                self.data[kind] = info
+            self._suite.check(target, kind)

@@ -1,0 +1,173 @@
+"""Gathering results into the report, where pytest prints: in the one process, or in xdist's controller."""
+
+import os
+import shutil
+import sys
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from mechkit import progress
+from mechkit.errors import MechkitError
+from mechkit.plugin.collection import Collection, Manifest
+from mechkit.plugin.judging import Message
+from mechkit.plugin.run import Run
+from mechkit.report import terminal
+from mechkit.report.publish import publish
+from mechkit.report.schema import JUDGED, Report, Result, RunInfo, Stressed
+from mechkit.report.storage import save_baseline
+from mechkit.report.tables import TableSet
+
+_WIDTH_OF_A_LOG = 170
+
+
+class Reporting:
+    def __init__(self, config: pytest.Config, run: Run, collection: Collection) -> None:
+        self._config, self._run, self._manifest = config, run, collection.manifest
+        self._results: dict[tuple[str, str], Result] = {}
+        self._stress: dict[tuple[str, str], dict[str, Stressed]] = {}
+        self._tables = TableSet()
+        self._infos: dict[str, RunInfo] = {}
+        self._with_traceback: dict[str | None, pytest.TestReport] = {}
+        self._report: Report | None = None
+        self._closing_lines: list[str] = []
+        self._is_worker = hasattr(config, "workerinput")
+        if run.merged:
+            self._results = {(result.id, result.subject): result for result in run.merged.claims}
+            self._tables.add_all(run.merged.tables)
+            self._infos["merged"] = run.merged.run.model_copy()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self) -> None:
+        # One worker's bars are enough, and several would overwrite each other.
+        if getattr(self._config, "workerinput", {}).get("workerid", "gw0") == "gw0":
+            # pytest is not capturing between tests, so this is the real stream.
+            stream = os.fdopen(
+                os.dup(sys.__stderr__.fileno() if sys.__stderr__ else 2), "w", errors="replace"
+            )
+            progress.show_on(stream)
+            self._config.add_cleanup(stream.close)
+            self._config.add_cleanup(lambda: progress.show_on(None))
+
+    def receive(self, report: pytest.TestReport) -> None:
+        if self._is_worker:
+            return
+        message = Message.model_validate_json(vars(report)["mechkit"])
+        result, key = message.result, (message.result.id, message.result.subject)
+        self._infos["merged" if self._run.merged else getattr(report, "worker_id", "main")] = message.run
+        for subject, tables in message.tables:
+            self._tables.add(subject, tables)
+        if message.variation:
+            stressed = Stressed(verdict=result.verdict, value=result.value, reason=result.reason)
+            self._stress.setdefault(key, {})[message.variation] = stressed
+            return
+        self._results[key] = result
+        if not message.explained:
+            self._with_traceback.setdefault(result.reason, report)
+
+    def receive_manifest(self, text: str) -> None:
+        self._manifest = Manifest.model_validate_json(text)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        statuses = {"error": ("error", "E", "ERROR"), "stressed": ("stressed", "~", "STRESSED")}
+        return statuses.get(getattr(report, "mechkit_status", ""))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._is_worker:
+            vars(self._config)["workeroutput"]["mechkit"] = self._manifest.model_dump_json()
+            return
+        if self._config.getoption("collectonly") or self._config.getoption("setuponly", False):
+            return
+        if not (self._results or self._manifest.selected):
+            if self._manifest.order and session.exitstatus == pytest.ExitCode.OK and self._run.settings.save:
+                self._fail(session, "No claim was selected, so no baseline was saved.")
+            return
+
+        stopped = session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        report = self._report = self._assemble(
+            partial=bool(stopped or session.shouldfail or session.shouldstop)
+        )
+        if report.run.comparison and report.run.comparison.red and not self._run.settings.save:
+            self._fail(session)
+        if report.count("error"):
+            self._fail(session)
+        elif not any(result.verdict in JUDGED for result in report.claims):
+            self._fail(session, "No claim was judged.")
+        self._write(session, report)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
+        # pytest would print one cause once per claim. The report tells each once; the counts stay as they are.
+        errors = terminalreporter.stats.get("error", [])
+        every_error, tracebacks = list(errors), list(self._with_traceback.values())
+        errors[:] = [report for report in errors if not hasattr(report, "mechkit") or report in tracebacks]
+        try:
+            yield
+        finally:
+            errors[:] = every_error
+        if self._report:
+            width = shutil.get_terminal_size((_WIDTH_OF_A_LOG, 24)).columns
+            terminalreporter.section("claims")
+            terminalreporter.line(terminal.render(self._report, width))
+        for line in self._closing_lines:
+            terminalreporter.line(terminal.printable(line))
+
+    def _assemble(self, *, partial: bool) -> Report:
+        results = dict(self._results)
+        for blank in () if partial else self._manifest.selected.values():
+            results.setdefault((blank.id, blank.subject), blank)
+        for key, stress in self._stress.items():
+            if key in results:
+                results[key] = _with_stress(results[key], stress)
+
+        infos = list(self._infos.values()) or [self._run.info()]
+        info = infos[0].model_copy(
+            update={"model_loads": sum(i.model_loads for i in infos), "partial": partial}
+        )
+        subjects = [subject.name for subject in info.subjects]
+        claims = [*self._manifest.order, *sorted(claim for claim, _ in results)]
+        ordered = sorted(
+            results.values(), key=lambda r: (claims.index(r.id), [*subjects, r.subject].index(r.subject))
+        )
+        if guard := self._run.guard(info):
+            info.comparison = guard.compare(ordered, lambda old: not partial and self._manifest.was_due(old))
+        return Report(run=info, claims=ordered, tables=self._tables.tidy(subjects))
+
+    def _write(self, session: pytest.Session, report: Report) -> None:
+        settings = self._run.settings
+        try:
+            publish(report, settings.path(settings.report), self._run.store)
+            self._closing_lines.append(f"Report: {settings.report}/claims.html, .md and .json")
+        except OSError as error:
+            self._fail(
+                session,
+                f"Cannot write the report to {settings.report} ({error.strerror}); the work is cached.",
+            )
+        try:
+            if settings.save:
+                save_baseline(report, settings.path(settings.save))
+                self._closing_lines.append(f"Baseline: {settings.save}")
+        except MechkitError as error:
+            self._fail(session, f"The baseline {error}.")
+        except OSError as error:
+            self._fail(
+                session, f"Cannot write the baseline {settings.save} ({error.strerror}); the work is cached."
+            )
+
+    def _fail(self, session: pytest.Session, line: str | None = None) -> None:
+        self._closing_lines += [line] if line else []
+        if session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def _with_stress(result: Result, stress: dict[str, Stressed]) -> Result:
+    stressed = result.model_copy(update={"stress": dict(sorted(stress.items()))})
+    verdicts = {run.verdict for run in stress.values()}
+    if stressed.flips():
+        stressed.robustness = "fragile"
+    elif result.verdict in JUDGED and result.verdict in verdicts and "error" not in verdicts:
+        stressed.robustness = "robust"
+    return stressed

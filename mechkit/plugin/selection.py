@@ -1,0 +1,148 @@
+"""Which checkpoints a run is about, and which of them each claim is put to."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from mechkit.errors import CheckpointError
+from mechkit.models import registry
+from mechkit.plugin.claim import Claim
+from mechkit.plugin.options import Settings
+from mechkit.report.schema import ALL, Report, Role
+
+PAPERS = ("framing", "steering")
+CONTROLS = "controls"
+VARIED = "|"
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    """As in the report. It differs from `checkpoint` only where one checkpoint is both audited and a base."""
+    checkpoint: str
+    role: Role
+    base: "Target | None" = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """One run of one claim."""
+
+    targets: tuple[Target, ...]
+    """The subject, or for a claim across checkpoints all of them. Empty if the run has none for it."""
+    pooled: bool = False
+    variation: str | None = None
+    """Set in a stress run."""
+    out_of_scope: str | None = None
+
+    @property
+    def subject(self) -> str:
+        return ALL if self.pooled else self.targets[0].name if self.targets else "none"
+
+    @property
+    def id(self) -> str:
+        return self.subject + (f"{VARIED}{self.variation}" if self.variation else "")
+
+
+class Subjects:
+    def __init__(self, settings: Settings, mark_expression: str, merged: Report | None = None) -> None:
+        words = set(_wanted_words(mark_expression))
+        self._families = [family for family in registry.FAMILIES if family in words]
+        self._with_controls = not settings.published and (not self._families or CONTROLS in words)
+        self._merged = merged
+        self.from_registry = not merged and not settings.model and bool(self._families or settings.published)
+        self.is_default = not (merged or settings.model or self.from_registry)
+        self.targets: list[Target]
+        if merged:
+            self.targets = [Target(s.name, s.name, s.role) for s in merged.run.subjects]
+        elif self.from_registry:
+            entries = [
+                e for e in registry.CHECKPOINTS.values() if e.family in (self._families or registry.FAMILIES)
+            ]
+            self.targets = _with_bases([(entry.name, entry.base) for entry in entries if entry.tuned])
+        elif settings.model:
+            self.targets = _with_bases([(m, settings.base or _adapted(m, settings)) for m in settings.model])
+        else:
+            self.targets = _with_bases([(registry.DEFAULT_MODEL, registry.DEFAULT_BASE)])
+
+    @property
+    def family_arguments(self) -> list[str]:
+        words = self._families + [CONTROLS] * self._with_controls
+        return ["-m", " or ".join(words)] if self._families else []
+
+    def cases(self, claim: Claim | None) -> list[Case]:
+        """A test that uses `subject` and is no claim runs on the audited checkpoints."""
+        scope = claim.scope if claim else "audited"
+        targets = self.targets
+        if claim and claim.checkpoint and self.is_default:
+            targets = [Target(claim.checkpoint, claim.checkpoint, "audited")]
+        elif claim:
+            targets = [target for target in targets if self._applies(claim, target)]
+        audited = [target for target in targets if target.role == "audited"]
+        if claim and claim.is_pooled:
+            return [Case(tuple(targets if scope == "all" else audited), pooled=True)]
+
+        chosen = {"base": [t for t in targets if t.role == "base"], "each": targets}.get(scope, audited)
+        cases = [Case((target,)) for target in chosen if scope != "pair" or target.base]
+        if scope in ("base", "pair"):
+            reason = "there is no base model; name one with --claims-base"
+            cases += [Case((target,), out_of_scope=reason) for target in audited if not target.base]
+        return cases or [Case(())]
+
+    def marks(self, claim: Claim, case: Case) -> list[str]:
+        """The words by which `-m` selects this case."""
+        entries = list(registry.CHECKPOINTS.values())
+        if self.from_registry:
+            entries = [registry.CHECKPOINTS[target.checkpoint] for target in case.targets]
+        families = {
+            entry.family for entry in entries if claim.group not in PAPERS or entry.is_claimed(claim.id)
+        }
+        return sorted(families) + [claim.group] * (claim.group in (*PAPERS, CONTROLS))
+
+    def _applies(self, claim: Claim, target: Target) -> bool:
+        if self._merged:
+            judged_there = {
+                result.id.partition(".")[0] for result in self._merged.claims if result.subject == target.name
+            }
+            return claim.is_pooled and claim.group in judged_there
+        if claim.group == CONTROLS:
+            return self._with_controls
+        return not (self.from_registry and claim.group in PAPERS) or (
+            registry.CHECKPOINTS[target.checkpoint].is_claimed(claim.id)
+        )
+
+
+def _with_bases(pairs: Sequence[tuple[str, str | None]]) -> list[Target]:
+    """Each base comes before the first checkpoint tuned from it."""
+    audited, targets = {model for model, _ in pairs}, []
+    for model, base_name in pairs:
+        base = None
+        if base_name:
+            base = Target(f"{base_name} (as base)" if base_name in audited else base_name, base_name, "base")
+            targets.append(base)
+        targets.append(Target(f"./{model}" if model == ALL else model, model, "audited", base))
+    return list(dict.fromkeys(targets))
+
+
+def _adapted(model: str, settings: Settings) -> str | None:
+    from mechkit.models.checkpoint import adapter_base
+
+    try:
+        return adapter_base(settings.path(model))
+    except CheckpointError:
+        return None  # It is reported when the checkpoint is resolved.
+
+
+def _wanted_words(expression: str) -> Iterator[str]:
+    """The names in a `-m` expression that no `not` negates."""
+
+    def walk(node: ast.AST, wanted: bool) -> Iterator[str]:
+        if isinstance(node, ast.Name) and wanted:
+            yield node.id
+        for child in ast.iter_child_nodes(node):
+            yield from walk(child, wanted != isinstance(node, ast.UnaryOp))
+
+    try:
+        return walk(ast.parse(expression.strip() or "()", mode="eval"), True)
+    except SyntaxError:
+        return iter(())  # pytest reports it.

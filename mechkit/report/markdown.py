@@ -1,0 +1,65 @@
+"""`claims.md`, which also serves as a CI job's summary."""
+
+import re
+
+from mechkit.report import wording
+from mechkit.report.schema import Report
+from mechkit.report.terminal import printable
+
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+# An underscore inside a word has no meaning, and claim rules are full of them.
+_ACTIVE = re.compile(r"[&<>\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\.")
+
+
+def render(report: Report) -> str:
+    subjects = [[s.name, s.role, s.base or "", (s.weights or "")[:12]] for s in report.run.subjects]
+    parts = [
+        "# Claims report",
+        f"**{wording.tally(report)}** ({escape(wording.setting(report))})",
+        *(f"> {escape(caution)}" for caution in wording.cautions(report)),
+        table(wording.Table(["checkpoint", "role", "base", "weights"], subjects)),
+    ]
+    if comparison := report.run.comparison:
+        parts += ["## Since the baseline", escape(wording.comparison_headline(comparison))]
+        parts += [_bullets(comparison.differences), table(wording.changes_table(comparison.changes))]
+    errors = [f"In {count} claims: {cause}" for cause, count in wording.errors_by_cause(report).items()]
+    without_causes = [
+        r.model_copy(update={"reason": None}) if r.verdict == "error" else r for r in report.claims
+    ]
+    sections = {
+        "Errors": _bullets(errors),
+        "Claims": table(wording.claims_table(report, without_causes)),
+        "Across checkpoints": table(wording.series_table(report)),
+        "Fragile claims": table(wording.fragile_table(report)),
+        "Notes": _bullets([f"For {', '.join(ids)}: {note}" for note, ids in wording.notes(report).items()]),
+        "Sizes": table(wording.Table(["size", "value"], _sizes(report))),
+    }
+    parts += [f"## {title}\n\n{body}" for title, body in sections.items() if body]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def table(content: wording.Table) -> str:
+    if not content.rows:
+        return ""
+    lines = [
+        [*map(escape, content.headers)],
+        ["---"] * len(content.headers),
+        *(map(escape, r) for r in content.rows),
+    ]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def escape(text: str) -> str:
+    return _ACTIVE.sub(lambda match: _ENTITIES.get(match[0], f"\\{match[0]}"), printable(text))
+
+
+def _bullets(items: list[str]) -> str:
+    return "\n".join(f"- {escape(item)}" for item in items)
+
+
+def _sizes(report: Report) -> list[list[str]]:
+    absent = {"refinement": "none"}
+    return [
+        [name, absent.get(name, "all") if size is None else str(size)]
+        for name, size in report.run.sizes.items()
+    ]

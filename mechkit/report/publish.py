@@ -1,0 +1,15 @@
+"""Writing a report's folder."""
+
+from pathlib import Path
+
+from mechkit.report import markdown
+from mechkit.report.schema import Report
+from mechkit.report.storage import save_report
+from mechkit.store.files import write_atomically
+from mechkit.store.store import Store
+
+
+def publish(report: Report, folder: Path, store: Store | None = None) -> None:
+    """`claims.json` first, as everything else is rendered from it. `store` spares redrawing figures."""
+    save_report(report, folder)
+    write_atomically(folder / "claims.md", markdown.render(report).encode())

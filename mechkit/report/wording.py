@@ -1,0 +1,181 @@
+"""The phrases and small tables that the terminal, the Markdown and the HTML report share."""
+
+import shlex
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from mechkit.report.schema import VERDICTS, Change, Comparison, Report, Result
+
+
+class Table(NamedTuple):
+    headers: list[str]
+    rows: list[list[str]]
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return ""
+    if value == round(value) and abs(value) < 1e6:
+        return str(round(value))
+    return (
+        f"{value:.2f}"
+        if 10 <= abs(value) < 1e6
+        else f"{value:.3f}"
+        if 0.005 <= abs(value) < 10
+        else f"{value:.2g}"
+    )
+
+
+def measured(result: Result) -> str:
+    """The value with its interval."""
+    interval = f" [{number(result.interval[0])}, {number(result.interval[1])}]" if result.interval else ""
+    return number(result.value) + interval
+
+
+def verdict(result: Result) -> str:
+    remarks = (["marginal"] if result.marginal else []) + ([result.robustness] if result.robustness else [])
+    return ", ".join([result.verdict, *remarks])
+
+
+def tally(report: Report) -> str:
+    words = {"holds": "hold", "fails": "fail", "n/a": "n/a", "error": "in error"}
+    counts = [f"{report.count(v)} {words[v]}" for v in VERDICTS if report.count(v) or v in ("holds", "fails")]
+    if any(result.stress for result in report.claims):
+        counts.append(f"{sum(result.robustness == 'fragile' for result in report.claims)} fragile")
+    return ", ".join(counts)
+
+
+def setting(report: Report) -> str:
+    run = report.run
+    if run.published:
+        return "the papers' printed figures; no model was run"
+    varied = [
+        word.removeprefix("--claims-vary=") for word in run.command if word.startswith("--claims-vary=")
+    ]
+    data = [f"{kind} data: {info.name}" for kind, info in run.data.items()]
+    return "; ".join([f"{run.profile} profile", f"{run.device}, {run.dtype}", *data, *varied])
+
+
+def cautions(report: Report) -> list[str]:
+    """What a reader must know before reading any verdict."""
+    found = []
+    if report.run.partial:
+        found.append(
+            "PARTIAL: the run stopped early, and claims are missing. Run it again to resume from the cache."
+        )
+    if report.run.stand_in:
+        found.append(
+            "The default model is a small stand-in, not one of the papers' checkpoints, and many claims fail on it."
+            + (
+                ' Green means "as in the baseline", not "the papers are right".'
+                if report.run.comparison
+                else ""
+            )
+        )
+    return found
+
+
+def short_names(names: Iterable[str]) -> dict[str, str]:
+    """Each name without its owner or parent folders, unless that would make two alike."""
+    tails = {name: name.rstrip("/").rpartition("/")[2] or name for name in names}
+    return tails if len(set(tails.values())) == len(tails) else {name: name for name in tails}
+
+
+def subject_names(report: Report) -> dict[str, str]:
+    return short_names(
+        [*(s.name for s in report.run.subjects), *(result.subject for result in report.claims)]
+    )
+
+
+def rerun_command(report: Report, result: Result) -> str:
+    return shlex.join([*report.run.command, "-k", result.id.partition("[")[0]])
+
+
+def claims_table(report: Report, results: Iterable[Result]) -> Table:
+    names, rows = subject_names(report), []
+    for result in results:
+        shown = measured(result)
+        if result.reason and (result.verdict != "fails" or not shown):
+            shown = f"{shown} ({result.reason})" if shown else result.reason
+        elif unmet := [check for check in result.checks[1:] if not check.holds]:
+            shown += f"; {unmet[0].label or 'also'} {number(unmet[0].value)}"
+        rows.append(
+            [result.id, names[result.subject], verdict(result), shown, result.rule, result.published or ""]
+        )
+    return Table(["claim", "checkpoint", "verdict", "measured", "rule", "published"], rows)
+
+
+def fragile_table(report: Report) -> Table:
+    names = subject_names(report)
+    rows = [
+        [result.id, names[result.subject], f"{result.verdict} {number(result.value)}".strip(), flips(result)]
+        for result in report.claims
+        if result.robustness == "fragile"
+    ]
+    return Table(["fragile claim", "checkpoint", "by default", "flipped by"], rows)
+
+
+def flips(result: Result) -> str:
+    return "; ".join(
+        f"{variation} ({number(run.value) or run.verdict})" for variation, run in result.flips().items()
+    )
+
+
+def series_table(report: Report) -> Table:
+    """Each claim across the audited checkpoints, in the order given. Empty for fewer than two."""
+    audited = [subject.name for subject in report.run.subjects if subject.role == "audited"]
+    series = [] if report.run.published or report.count("error") == len(report.claims) else audited
+    names, by_key = subject_names(report), {(r.id, r.subject): r for r in report.claims}
+    rows = []
+    for claim in dict.fromkeys(result.id for result in report.claims):
+        results = [by_key.get((claim, name)) for name in series]
+        present = [result for result in results if result]
+        if len(present) > 1:
+            turns = [
+                names[b.subject] for a, b in zip(present, present[1:], strict=False) if a.verdict != b.verdict
+            ]
+            cells = [f"{r.verdict} {number(r.value)}".strip() if r else "" for r in results]
+            rows.append([claim, *cells, ", ".join(turns)])
+    return Table(["claim", *(names[name] for name in series), "verdict changes at"], rows)
+
+
+def comparison_headline(comparison: Comparison) -> str:
+    red = sum(change.red for change in comparison.changes)
+    state = f"RED: {red} of {len(comparison.changes)} changes count" if red else "green"
+    moved = (
+        ""
+        if red
+        else f"; {len(comparison.changes)} changes do not count"
+        if comparison.changes
+        else "; nothing moved"
+    )
+    return f"Against the baseline {comparison.baseline} (guard: {comparison.guard}): {state}{moved}."
+
+
+def changes_table(changes: Iterable[Change]) -> Table:
+    ordered = sorted(changes, key=lambda change: not change.red)
+    names = short_names(change.subject for change in ordered)
+
+    def state(verdict: str | None, value: float | None) -> str:
+        return f"{verdict or ''} {'' if value is None else f'{value:.5g}'}".strip()
+
+    rows = [
+        [c.id, names[c.subject], f"{c.kind} (red)" if c.red else c.kind]
+        + [state(c.old_verdict, c.old_value), state(c.new_verdict, c.new_value), number(c.tolerance)]
+        for c in ordered
+    ]
+    return Table(["claim", "checkpoint", "change", "old", "new", "tolerance"], rows)
+
+
+def errors_by_cause(report: Report) -> dict[str, int]:
+    reasons = [result.reason or "unknown cause" for result in report.claims if result.verdict == "error"]
+    return {reason: reasons.count(reason) for reason in reasons}
+
+
+def notes(report: Report) -> dict[str, list[str]]:
+    """Each distinct note, with the claims that carry it."""
+    found: dict[str, dict[str, None]] = {}
+    for result in report.claims:
+        for note in result.notes:
+            found.setdefault(note, {})[result.id] = None
+    return {note: list(claims) for note, claims in found.items()}

@@ -1,0 +1,54 @@
+"""What all subjects of a process share: the cache, the device, and room for one model."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mechkit.models.devices import Placement
+from mechkit.store.digest import digest, file_digest
+from mechkit.store.store import Store
+
+if TYPE_CHECKING:
+    from mechkit.engine.interface import Engine
+
+_QUICK_TO_READ = 2**24
+
+
+class Bench:
+    def __init__(self, store: Store, placement: Placement, *, trusted: bool = False) -> None:
+        self.store = store
+        self.placement = placement
+        self.trusted = trusted
+        self.model_loads = 0
+        self.resident: str | None = None
+        """The name of the checkpoint whose model is loaded."""
+        self._engine: Engine | None = None
+
+    def engine(self, name: str, start: Callable[[], Engine]) -> Engine:
+        if self._engine is None or self.resident != name:
+            self.unload()
+            self._engine = start()
+            self.resident = name
+            self.model_loads += 1
+        return self._engine
+
+    def unload(self) -> None:
+        if self._engine is not None:
+            import torch
+
+            self._engine = self.resident = None
+            self.store.release()
+            gc.collect()
+            if self.placement.kind == "cuda":
+                torch.cuda.empty_cache()
+
+    def digest_file(self, path: Path) -> str:
+        """Remembered for large files. Any write moves a file's ctime, even one that restores its mtime."""
+        stat = path.stat()
+        if stat.st_size < _QUICK_TO_READ:
+            return file_digest(path)
+        state = digest(str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+        return self.store.record(f"local-files/digest/{state}", str, lambda: file_digest(path))

@@ -1,0 +1,156 @@
+"""Everything that runs the model, cached by its exact inputs: two protocols that ask the same share the answer."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+
+from mechkit.engine.sites import Site
+from mechkit.methods.matching import Expected
+from mechkit.models.tokens import Ids
+from mechkit.studies.specimen import Specimen
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from mechkit.engine.edits import Variant
+
+    Tensors = dict[str, Tensor]
+
+P = ParamSpec("P")
+
+
+def _cached(
+    function: Callable[Concatenate[Specimen, P], Tensors],
+) -> Callable[Concatenate[Specimen, P], Tensors]:
+    @functools.wraps(function)
+    def fetch(specimen: Specimen, /, *args: P.args, **kwargs: P.kwargs) -> Tensors:
+        def compute() -> Tensors:
+            import torch
+
+            from mechkit.engine.interface import overflow
+
+            found = function(specimen, *args, **kwargs)
+            if not torch.stack([x.isfinite().all() for x in found.values()]).all():
+                raise overflow()
+            return found
+
+        return specimen.tensors(specimen.key(function.__name__, args, kwargs), compute)
+
+    return fetch
+
+
+@_cached
+def activations(
+    specimen: Specimen,
+    prompts: Sequence[Ids],
+    sites: Sequence[Site],
+    edits: Variant = (),
+    keep_prefix: bool = True,
+) -> Tensors:
+    """Each site's [prompts, width], under its name."""
+    found = specimen.engine.capture(prompts, [edits], sites, keep_prefix=keep_prefix)
+    return {str(site): x[:, 0, 0] for site, x in found.items()}
+
+
+def stacked(
+    specimen: Specimen,
+    prompts: Sequence[Ids],
+    kind: str,
+    layers: Sequence[int] | None = None,
+    *,
+    edits: Variant = (),
+    keep_prefix: bool = False,
+) -> Tensor:
+    """[prompts, layers, width] of one kind of site, in fp32. By default, all layers."""
+    import torch
+
+    sites = [Site(kind, layer) for layer in (range(specimen.shape.layers) if layers is None else layers)]
+    found = activations(specimen, prompts, sites, edits, keep_prefix)
+    return torch.stack([found[str(site)] for site in sites], dim=1).float()
+
+
+@_cached
+def logit_gaps(
+    specimen: Specimen, prompts: Sequence[Ids], pairs: Sequence[tuple[Ids, Ids]], variants: Sequence[Variant]
+) -> Tensors:
+    """`gaps` [prompts, variants], for one pair of answers or one per prompt."""
+    import torch
+
+    engine = specimen.engine
+    answers = sorted({answer for pair in pairs for answer in pair})
+
+    def final(reduce: Callable[[Tensor], Tensor], then: Ids = ()) -> Tensor:
+        found = engine.capture(prompts, variants, [engine.final], then=then, reduce=reduce, keep_prefix=True)
+        return found[engine.final]
+
+    def log_prob(answer: Ids) -> Tensor:
+        by_position = final(lambda x: engine.readout.log_probs(x, answer), answer[:-1])
+        return by_position.diagonal(dim1=-2, dim2=-1).sum(-1)
+
+    if all(len(answer) == 1 for answer in answers):
+        scores = final(lambda x: engine.readout.token_logits(x, [token for (token,) in answers]))[:, :, 0]
+    else:
+        scores = torch.stack([log_prob(answer) for answer in answers], dim=-1)
+    columns = torch.tensor(
+        [[answers.index(answer) for answer in pair] for pair in pairs], device=scores.device
+    )
+    chosen = scores.gather(-1, columns[:, None].expand(len(prompts), len(variants), 2))
+    return {"gaps": chosen[..., 0] - chosen[..., 1]}
+
+
+@_cached
+def unembedding(specimen: Specimen, tokens: Sequence[int]) -> Tensors:
+    """`rows` [tokens, width], and the final norm's `gain` [width]."""
+    readout = specimen.engine.readout
+    return {"rows": readout.rows(tokens), "gain": readout.gain()}
+
+
+@_cached
+def head_projections(
+    specimen: Specimen, prompts: Sequence[Ids], direction: Tensor, post_norm: bool
+) -> Tensors:
+    """`projections` [prompts, layers, heads] of each head's output on `direction`, [width] or one per prompt."""
+    import torch
+
+    from mechkit.models.readout import fp32_copy, norm_gain
+
+    heads = stacked(specimen, prompts, "heads", keep_prefix=True)
+    architecture = specimen.engine.architecture
+
+    def one_layer(layer: int) -> Tensor:
+        matrix, outputs, along = architecture.output_matrix(layer), heads[:, layer], direction.to(heads)
+        norm: Any = architecture.attention_post_norm(layer) if post_norm else None
+        if norm is not None:
+            gain = norm_gain(fp32_copy(architecture, norm), matrix.shape[1], matrix.device)
+            along = along * gain * ((outputs @ matrix).square().mean(-1, keepdim=True) + norm.eps).rsqrt()
+        return (outputs * (along @ matrix.T)).unflatten(-1, (specimen.shape.heads, -1)).sum(-1)
+
+    return {"projections": torch.stack([one_layer(layer) for layer in range(heads.shape[1])], dim=1)}
+
+
+@_cached
+def outcomes(
+    specimen: Specimen,
+    prompts: Sequence[Ids],
+    expected: Sequence[Expected],
+    variants: Sequence[Variant],
+    max_new_tokens: int,
+) -> Tensors:
+    """`correct` [prompts, variants]: whether the greedy continuation holds what is `expected` of each prompt."""
+    import torch
+
+    engine = specimen.engine
+
+    @functools.cache
+    def text(output: Ids) -> str:
+        return specimen.tokens.decode([output[:-1] if output[-1] in engine.stop_tokens else output])[0]
+
+    outputs = engine.generate(
+        prompts, variants, max_new_tokens, lambda n, ids: expected[n].settled_by(text(ids))
+    )
+    correct = [
+        [wanted.found_in(text(ids)) for ids in row] for wanted, row in zip(expected, outputs, strict=True)
+    ]
+    return {"correct": torch.tensor(correct)}

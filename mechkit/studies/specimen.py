@@ -1,0 +1,114 @@
+"""A checkpoint as the studies see it: its identity, tokenizer and engine, and its corner of the cache."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from mechkit.errors import CheckpointError, MechkitError
+from mechkit.models.checkpoint import Checkpoint, resolve
+from mechkit.models.devices import activation_budget
+from mechkit.models.shape import Shape, load_config, shape_of
+from mechkit.models.tokens import Tokens
+from mechkit.store.digest import code_digest, digest, library_versions
+from mechkit.studies.bench import Bench
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from mechkit.engine.interface import Engine
+
+_MODEL_CODE = ("architecture", "loading", "matmul", "readout", "shape", "tokens")
+_PRIMITIVE_CODE = (
+    *(f"models/{name}.py" for name in _MODEL_CODE),
+    "engine",
+    "methods/matching.py",
+    "studies/primitives.py",
+)
+_CHECK_PROMPT = "The quick brown fox jumps over the lazy dog, and then it"
+
+
+class Specimen:
+    """Each part is made on first use, so that what the cache can answer loads nothing."""
+
+    def __init__(self, name: str, bench: Bench) -> None:
+        self.name = name
+        self.bench = bench
+        self._load_failure: MechkitError | None = None
+        self._failures: dict[str, MechkitError] = {}
+
+    @functools.cached_property
+    def checkpoint(self) -> Checkpoint:
+        return resolve(self.name, trusted=self.bench.trusted, digest_file=self.bench.digest_file)
+
+    @functools.cached_property
+    def shape(self) -> Shape:
+        def read() -> Shape:
+            shape = shape_of(load_config(self.checkpoint))
+            for checkpoint in filter(None, (self.checkpoint, self.checkpoint.adapts)):
+                checkpoint.weight_patterns()
+            return shape
+
+        return self.bench.store.record(self.key("shape", self.bench.trusted), Shape, read)
+
+    @functools.cached_property
+    def tokens(self) -> Tokens:
+        return Tokens.load(self.checkpoint, self.shape.context)
+
+    @property
+    def vocabulary_digest(self) -> str:
+        return self.bench.store.record(self.key("vocabulary"), str, lambda: self.tokens.vocabulary_digest())
+
+    @property
+    def engine(self) -> Engine:
+        if self._load_failure:
+            raise self._load_failure.with_traceback(None)
+        try:
+            return self.bench.engine(self.name, self._start)
+        except MechkitError as error:
+            # Loading it again for each claim would take minutes to say the same.
+            self._load_failure = type(error)(str(error))
+            raise
+
+    def key(self, step: str, *parts: Any) -> str:
+        """A cache entry's name. Beside `parts` it covers the weights and everything that computes with them."""
+        checkpoint, placement = self.checkpoint, self.bench.placement
+        owner = re.sub(r"[^\w.-]+", "--", checkpoint.repo or checkpoint.folder.resolve().name)[:100]
+        stack = library_versions(), code_digest(*_PRIMITIVE_CODE), placement.kind, placement.dtype
+        return f"{owner}/{step}/{digest(checkpoint.identity, stack, parts)}"
+
+    def tensors(self, key: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        import torch
+
+        if key in self._failures:
+            raise self._failures[key].with_traceback(None)
+        device = torch.device(self.bench.placement.device)
+        try:
+            return self.bench.store.tensors(key, compute, device, activation_budget(device))
+        except MechkitError as error:
+            self._failures[key] = type(error)(str(error))
+            raise
+
+    def _start(self) -> Engine:
+        from mechkit.engine.start import start_engine
+        from mechkit.models.loading import load_model
+
+        prompt = self.tokens.raw(_CHECK_PROMPT, bos=True)
+        model = load_model(self.checkpoint, self.bench.placement)
+        return start_engine(model, self.name, prompt, self.tokens.tokenizer.eos_token_id)
+
+
+def check_pair(tuned: Specimen, base: Specimen) -> None:
+    """Refuse a base that cannot be the tuned model's. Tuning may add tokens, so the vocabulary may grow."""
+    for part in ("layers", "width", "heads"):
+        if (ours := getattr(tuned.shape, part)) != (theirs := getattr(base.shape, part)):
+            raise CheckpointError(
+                f"{base.name} is not the base of {tuned.name}: their shapes differ ({part}: {theirs} against "
+                f"{ours}); name the matching base"
+            )
+    if tuned.vocabulary_digest != base.vocabulary_digest:
+        raise CheckpointError(
+            f"{base.name} is not the base of {tuned.name}: their tokenizers differ; name the matching base"
+        )

@@ -1,0 +1,146 @@
+"""What the logit lens reads from a task's prompts, before and after steering."""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from mechkit.studies import primitives
+from mechkit.studies.steering.records import Columns
+from mechkit.studies.steering.sweep import accuracies, function_vectors, injection, task_iid
+from mechkit.studies.steering.testbed import (
+    TARGETS,
+    OneTask,
+    Steering,
+    bare_prompts,
+    each_task,
+    lens_layers,
+    lens_targets,
+    steering_layers,
+)
+from mechkit.studies.steps import step
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+TOP = 10
+POLARITY_TASK = "sentiment_flip"
+_POLARITY_NOTE = f"In the 2×2 matrix, {POLARITY_TASK} is read by a polarity score, whose chance level is 0.5."
+
+
+@dataclass(frozen=True)
+class Readings:
+    top10: list[list[float]]
+    """By template, then lens layer."""
+    polarity: list[list[float]] | None = None
+
+
+def read_layers(study: OneTask | Steering) -> list[int]:
+    """The lens layers, and the last one, which the tuned lens aims at."""
+    return sorted({*lens_layers(study), study.specimen.shape.layers - 1})
+
+
+def unsteered(study: OneTask) -> Tensor:
+    """[templates, pairs, read layers, width], over all the task's pairs."""
+    task = study.data
+    prompts = [ids for template in task.templates for ids in bare_prompts(study, template, task.pairs)]
+    found = primitives.stacked(study.specimen, prompts, "resid_post", read_layers(study))
+    return found.unflatten(0, (len(task.templates), -1))
+
+
+def top10_accuracy(study: OneTask, residuals: Tensor, targets: Tensor) -> Tensor:
+    """[..., layers] from `residuals` [..., pairs, layers, width] and `targets` [..., pairs, answers]."""
+    from mechkit.methods.lenses import hits
+
+    top = study.specimen.engine.readout.top(residuals, TOP)
+    return hits(top, targets[..., None, :]).cpu().double().mean(-2)
+
+
+@step("position", TARGETS)
+def task_lens(study: OneTask) -> Readings:
+    residuals = unsteered(study)[:, :, : len(lens_layers(study))]
+    top10 = top10_accuracy(study, residuals, lens_targets(study)).tolist()
+    return Readings(top10, _polarity(study, residuals) if study.data.name == POLARITY_TASK else None)
+
+
+@step(task_lens, "threshold")
+def logit_lens(study: Steering) -> Columns:
+    cells, details, layers = [], [], lens_layers(study)
+    for one in each_task(study, "logit lens"):
+        name, found = one.data.name, task_lens(one)
+        means = (round(statistics.fmean(column), 9) for column in zip(*found.top10, strict=True))
+        reached = (
+            n for n, mean in zip(layers, means, strict=True) if mean >= float(study.protocol.threshold)
+        )
+        cells.append(
+            {"task": name, "lens": max(map(max, found.polarity or found.top10))}
+            | {"lens_first_token": max(map(max, found.top10)), "first_decodable_layer": next(reached, None)}
+        )
+        details += [
+            {"task": name, "template": template.id, "layer": layer, "top10": found.top10[t][i]}
+            | {"polarity": found.polarity[t][i] if found.polarity else None}
+            for t, template in enumerate(one.data.templates)
+            for i, layer in enumerate(layers)
+        ]
+    has_polarity = any(task.name == POLARITY_TASK for task in study.data)
+    return Columns(cells, {"steering.lens": details}, [_POLARITY_NOTE] if has_polarity else [])
+
+
+@dataclass(frozen=True)
+class Delta:
+    template: str
+    layer: int
+    steered: float
+    delta: float
+
+
+@step(task_lens, task_iid)
+def task_deltas(study: OneTask) -> list[Delta]:
+    """Top-10 accuracy under each template's best steering, at the layers that the vector reaches."""
+    task, layers, found = study.data, lens_layers(study), []
+    vectors, targets, before = function_vectors(study), lens_targets(study), task_lens(study).top10
+    for t, (template, sweep) in enumerate(zip(task.templates, task_iid(study), strict=True)):
+        best = sweep.best()
+        edit = injection(
+            study, vectors[t, steering_layers(study).index(best.layer)], best.layer, best.strength
+        )
+        reached = layers[layers.index(best.layer) :]
+        prompts = bare_prompts(study, template, task.pairs)
+        residuals = primitives.stacked(study.specimen, prompts, "resid_post", reached, edits=[edit])
+        for layer, after in zip(reached, top10_accuracy(study, residuals, targets[t]).tolist(), strict=True):
+            found.append(Delta(template.id, layer, after, after - before[t][layers.index(layer)]))
+    return found
+
+
+def passes_gate(study: OneTask) -> bool:
+    """Deltas and patching are measured where the best template steers."""
+    return max(accuracies(task_iid(study))) > float(study.protocol.threshold)
+
+
+@step(task_deltas, "threshold")
+def deltas(study: Steering) -> Columns:
+    cells, details = [], []
+    for one in each_task(study, "post-steering lens"):
+        found = task_deltas(one) if passes_gate(one) else []
+        cells.append(
+            {"task": one.data.name, "largest_delta": max((row.delta for row in found), default=None)}
+        )
+        details += [{"task": one.data.name} | vars(row) for row in found]
+    return Columns(cells, {"steering.deltas": details})
+
+
+def _polarity(study: OneTask, residuals: Tensor) -> list[list[float]] | None:
+    """The share of prompts whose normed residual leans toward the negative words' embeddings."""
+    import torch
+
+    tokens, engine = study.specimen.tokens, study.specimen.engine
+    differing = []
+    for pair in study.data.pairs:
+        positive, negative = (tokens.continuation(f" {text}") for text in (pair.input, pair.output))
+        differing += [(p, n) for p, n in zip(positive, negative, strict=False) if p != n][:1]
+    if not differing:
+        return None
+    means = engine.architecture.embed(torch.tensor(differing, device=engine.device)).float().mean(0)
+    leaning: Tensor = engine.readout.normed(residuals) @ (means[1] - means[0]) > 0
+    return leaning.cpu().double().mean(1).tolist()

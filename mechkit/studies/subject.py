@@ -1,0 +1,121 @@
+"""The public face of a checkpoint: what a claim of one's own is built from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from mechkit.engine.sites import KINDS, Site, check_sites, parse_site
+from mechkit.errors import InputError
+from mechkit.models.shape import Shape
+from mechkit.models.tokens import Ids
+from mechkit.studies import primitives
+from mechkit.studies.specimen import Specimen
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from mechkit.engine.edits import Variant
+
+Text = str | Sequence[int]
+"""Raw text, with no special token added, or token ids."""
+
+
+class Subject:
+    """The `subject` and `base` fixtures. The model is loaded only when something is not in the cache."""
+
+    def __init__(self, specimen: Specimen) -> None:
+        self._specimen = specimen
+
+    def __repr__(self) -> str:
+        return f"Subject({self.name!r})"
+
+    @property
+    def name(self) -> str:
+        """The checkpoint, as the user named it."""
+        return self._specimen.name
+
+    @property
+    def shape(self) -> Shape:
+        """`layers`, `heads`, `width`, `vocabulary`, `context` and `model_type`."""
+        return self._specimen.shape
+
+    @property
+    def model(self) -> Any:
+        """The transformers model, for what the methods below do not cover. Its results are not cached."""
+        return self._specimen.engine.architecture.model
+
+    def encode(self, text: str, *, chat: bool = False, bos: bool = False) -> Ids:
+        """Token ids of `text`: as one user turn of the chat template, or raw, after BOS if asked."""
+        return self._specimen.tokens.chat(text) if chat else self._specimen.tokens.raw(text, bos=bos)
+
+    def activations(
+        self, prompts: Sequence[Text], sites: Sequence[Site | str], edits: Variant = ()
+    ) -> dict[Any, Tensor]:
+        """Last-token activations on the device, under the keys given in `sites`.
+
+        `"resid_post.5"` gives [prompts, width]; a kind alone, `"resid_post"`, gives [prompts, layers, width].
+        """
+        import torch
+
+        if isinstance(sites, str):
+            raise InputError(f"sites is a list; write [{sites!r}]")
+        layers = range(self.shape.layers)
+        groups = {s: [Site(str(s), n) for n in layers] if s in KINDS else [parse_site(s)] for s in sites}
+        wanted = sorted({site for group in groups.values() for site in group})
+        check_sites(wanted, len(layers))
+        found = primitives.activations(self._specimen, self._ids(prompts), wanted, edits)
+        stacked = {s: torch.stack([found[str(site)] for site in group], 1) for s, group in groups.items()}
+        return {s: x if s in KINDS else x[:, 0] for s, x in stacked.items()}
+
+    def logit_gaps(
+        self,
+        prompts: Sequence[Text],
+        answers: Sequence[tuple[Text, Text]],
+        variants: Sequence[Variant] = ((),),
+    ) -> Tensor:
+        """[prompts, variants]: the first answer's logit minus the second's, with each variant's edits applied.
+
+        `answers` holds one pair for all prompts, or one for each; write a leading space where there is one.
+        Answers of several tokens are compared by their summed log-probabilities.
+        """
+        pairs = [(self._answer(first), self._answer(second)) for first, second in answers]
+        if len(pairs) not in (1, len(prompts)):
+            raise InputError(f"there are {len(prompts)} prompts and {len(pairs)} pairs of answers")
+        return primitives.logit_gaps(self._specimen, self._ids(prompts), pairs, variants)["gaps"].clone()
+
+    def unembedding(self, answers: Sequence[Text]) -> Tensor:
+        """[answers, width]: the unembedding vector of each one-token answer."""
+        ids = [self._answer(answer) for answer in answers]
+        for answer, tokens in zip(answers, ids, strict=True):
+            if len(tokens) != 1:
+                raise InputError(
+                    f"{answer!r} is {len(tokens)} tokens for {self.name}; choose a one-token answer"
+                )
+        return primitives.unembedding(self._specimen, [token for (token,) in ids])["rows"].clone()
+
+    def head_projections(
+        self, prompts: Sequence[Text], direction: Tensor, *, post_norm: bool = False
+    ) -> Tensor:
+        """[prompts, layers, heads]: what each head writes at the last token, dotted with `direction`.
+
+        `direction` is [width] or [prompts, width]. `post_norm` passes it through Gemma's post-attention norm.
+        """
+        if tuple(direction.shape) not in ((self.shape.width,), (len(prompts), self.shape.width)):
+            raise InputError(f"direction is {list(direction.shape)}; expected [width] or [prompts, width]")
+        found = primitives.head_projections(self._specimen, self._ids(prompts), direction, post_norm)
+        return found["projections"].clone()
+
+    def _ids(self, prompts: Sequence[Text]) -> list[Ids]:
+        if isinstance(prompts, str):
+            raise InputError("prompts is a list; put a single prompt in brackets")
+        return [self.encode(p) if isinstance(p, str) else tuple(map(int, p)) for p in prompts]
+
+    def _answer(self, answer: Text) -> Ids:
+        if not isinstance(answer, str):
+            return tuple(map(int, answer))
+        return (
+            self._specimen.tokens.continuation(answer)
+            if answer.startswith(" ")
+            else self._specimen.tokens.bare(answer)
+        )
