@@ -11,7 +11,7 @@ from mechkit.models.matmul import linear
 
 # Whole-vocabulary logits exist only in pieces of this many numbers.
 _LOGITS_AT_ONCE = {"cuda": 2**28}
-_LOGITS_AT_ONCE_ELSEWHERE = 2**23
+_LOGITS_AT_ONCE_ELSEWHERE = 15 * 2**19
 
 
 class Readout:

@@ -1,4 +1,4 @@
-"""Everything that runs the model, cached by its exact inputs: two protocols that ask the same share the answer."""
+"""Everything that runs the model, cached by its exact inputs, so that protocols share what they can."""
 
 from __future__ import annotations
 
@@ -26,17 +26,8 @@ def _cached(
 ) -> Callable[Concatenate[Specimen, P], Tensors]:
     @functools.wraps(function)
     def fetch(specimen: Specimen, /, *args: P.args, **kwargs: P.kwargs) -> Tensors:
-        def compute() -> Tensors:
-            import torch
-
-            from mechkit.engine.interface import overflow
-
-            found = function(specimen, *args, **kwargs)
-            if not torch.stack([x.isfinite().all() for x in found.values()]).all():
-                raise overflow()
-            return found
-
-        return specimen.tensors(specimen.key(function.__name__, args, kwargs), compute)
+        key = specimen.key(function.__name__, args, kwargs)
+        return specimen.tensors(key, lambda: function(specimen, *args, **kwargs))
 
     return fetch
 
@@ -111,7 +102,7 @@ def unembedding(specimen: Specimen, tokens: Sequence[int]) -> Tensors:
 def head_projections(
     specimen: Specimen, prompts: Sequence[Ids], direction: Tensor, post_norm: bool
 ) -> Tensors:
-    """`projections` [prompts, layers, heads] of each head's output on `direction`, [width] or one per prompt."""
+    """`projections` [prompts, layers, heads] of the heads' outputs on `direction`, one or one per prompt."""
     import torch
 
     from mechkit.models.readout import fp32_copy, norm_gain
@@ -138,7 +129,7 @@ def outcomes(
     variants: Sequence[Variant],
     max_new_tokens: int,
 ) -> Tensors:
-    """`correct` [prompts, variants]: whether the greedy continuation holds what is `expected` of each prompt."""
+    """`correct` [prompts, variants]: whether the greedy continuation holds the prompt's `expected`."""
     import torch
 
     engine = specimen.engine

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from mechkit.errors import CheckpointError, MechkitError
+from mechkit.models.allocator import reuse_freed_memory
 from mechkit.models.checkpoint import Checkpoint, resolve
 from mechkit.models.devices import activation_budget
 from mechkit.models.shape import Shape, load_config, shape_of
@@ -73,7 +74,7 @@ class Specimen:
             raise
 
     def key(self, step: str, *parts: Any) -> str:
-        """A cache entry's name. Beside `parts` it covers the weights and everything that computes with them."""
+        """A cache entry's name. Beside `parts` it covers the weights and the code that runs them."""
         checkpoint, placement = self.checkpoint, self.bench.placement
         owner = re.sub(r"[^\w.-]+", "--", checkpoint.repo or checkpoint.folder.resolve().name)[:100]
         stack = library_versions(), code_digest(*_PRIMITIVE_CODE), placement.kind, placement.dtype
@@ -95,6 +96,8 @@ class Specimen:
         from mechkit.engine.start import start_engine
         from mechkit.models.loading import load_model
 
+        if self.bench.placement.kind == "cpu":
+            reuse_freed_memory()
         prompt = self.tokens.raw(_CHECK_PROMPT, bos=True)
         model = load_model(self.checkpoint, self.bench.placement)
         return start_engine(model, self.name, prompt, self.tokens.tokenizer.eos_token_id)

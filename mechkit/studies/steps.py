@@ -1,6 +1,6 @@
 """Steps: cached measurements that declare which protocol fields they read.
 
-The declaration is enforced, since a step sees no other field. So a cache key cannot miss a choice, a variation
+A step sees no field that it has not declared. So a cache key cannot miss a choice, a variation
 recomputes only what it changes, and a stress run knows which claims each choice can affect.
 """
 

@@ -74,7 +74,7 @@ class Subject:
         answers: Sequence[tuple[Text, Text]],
         variants: Sequence[Variant] = ((),),
     ) -> Tensor:
-        """[prompts, variants]: the first answer's logit minus the second's, with each variant's edits applied.
+        """[prompts, variants]: the first answer's logit minus the second's, under each variant's edits.
 
         `answers` holds one pair for all prompts, or one for each; write a leading space where there is one.
         Answers of several tokens are compared by their summed log-probabilities.

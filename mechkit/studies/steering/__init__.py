@@ -1,1 +1,1 @@
-"""The measurements of "Steerable but Not Decodable". Most add columns to `steering.cells`, one row per task."""
+"""The measurements of "Steerable but Not Decodable". Most add columns to the table `steering.cells`."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from mechkit.studies import primitives
 from mechkit.studies.steering.records import Columns
-from mechkit.studies.steering.sweep import accuracies, function_vectors, injection, task_iid
+from mechkit.studies.steering.sweep import accuracies, best_steer, function_vectors, injections, task_iid
 from mechkit.studies.steering.testbed import (
     TARGETS,
     OneTask,
@@ -17,7 +17,6 @@ from mechkit.studies.steering.testbed import (
     each_task,
     lens_layers,
     lens_targets,
-    steering_layers,
 )
 from mechkit.studies.steps import step
 
@@ -100,14 +99,12 @@ def task_deltas(study: OneTask) -> list[Delta]:
     """Top-10 accuracy under each template's best steering, at the layers that the vector reaches."""
     task, layers, found = study.data, lens_layers(study), []
     vectors, targets, before = function_vectors(study), lens_targets(study), task_lens(study).top10
-    for t, (template, sweep) in enumerate(zip(task.templates, task_iid(study), strict=True)):
-        best = sweep.best()
-        edit = injection(
-            study, vectors[t, steering_layers(study).index(best.layer)], best.layer, best.strength
-        )
+    for t, template in enumerate(task.templates):
+        best = best_steer(study, vectors, t, t)
+        edits = injections(study, [best], len(task.pairs))
         reached = layers[layers.index(best.layer) :]
         prompts = bare_prompts(study, template, task.pairs)
-        residuals = primitives.stacked(study.specimen, prompts, "resid_post", reached, edits=[edit])
+        residuals = primitives.stacked(study.specimen, prompts, "resid_post", reached, edits=edits)
         for layer, after in zip(reached, top10_accuracy(study, residuals, targets[t]).tolist(), strict=True):
             found.append(Delta(template.id, layer, after, after - before[t][layers.index(layer)]))
     return found

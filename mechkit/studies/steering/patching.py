@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from mechkit.engine.sites import Site
 from mechkit.methods.stats import rng_for
 from mechkit.studies import primitives
 from mechkit.studies.steering.lens import passes_gate
 from mechkit.studies.steering.records import Columns
-from mechkit.studies.steering.sweep import correct, function_vectors, injection, task_iid
+from mechkit.studies.steering.sweep import (
+    best_steer,
+    correct,
+    function_vectors,
+    injections,
+    prompts_under_test,
+    task_iid,
+)
 from mechkit.studies.steering.testbed import (
     OneTask,
     Steering,
-    bare_prompts,
     each_task,
     halves,
     split,
     steering_layers,
 )
 from mechkit.studies.steps import step
-
-if TYPE_CHECKING:
-    from mechkit.engine.edits import Variant
 
 PAIRS_PER_TASK = 5
 
@@ -40,18 +42,31 @@ class Patched:
 
 @step(task_iid, "steering_patch")
 def task_patching(study: OneTask) -> list[Patched]:
+    """At each steering layer in turn, the corrupt run gets the clean run's residual."""
+    from mechkit.engine.edits import Replace
+
     templates, layers = study.data.templates, steering_layers(study)
     directed = list(itertools.permutations(range(len(templates)), 2))
     drawn = rng_for(study.seed, "patching", study.data.name).permutation(len(directed))[:PAIRS_PER_TASK]
-    limit = 1 if study.protocol.steering_patch == "zero_shot" else None
-    found = []
-    for target, group in itertools.groupby(sorted(directed[i] for i in drawn), key=lambda pair: pair[0]):
-        sources = [source for _, source in group]
-        variants = [variant for source in sources for variant in _variants(study, source, target)]
-        recovery = correct(study, templates[target], variants, limit)[halves(study)[1]].mean(0).tolist()
-        for (source, layer), value in zip(itertools.product(sources, layers), recovery, strict=True):
-            found.append(Patched(templates[source].id, templates[target].id, layer, value))
-    return found
+    if not (pairs := sorted(directed[i] for i in drawn)):
+        return []
+    sources, targets = ([templates[number] for number in side] for side in zip(*pairs, strict=True))
+
+    if study.protocol.steering_patch == "vectors":
+        vectors, inputs, donors, limit = function_vectors(study), len(split(study).test), targets, None
+        clean = injections(study, [best_steer(study, vectors, t, t) for _, t in pairs], inputs)
+        corrupt = injections(study, [best_steer(study, vectors, s, t) for s, t in pairs], inputs)
+    else:
+        clean, corrupt, donors, limit = [], [], sources, 1
+    prompts = prompts_under_test(study, donors)
+    residuals = primitives.stacked(study.specimen, prompts, "resid_post", layers, edits=clean)
+    variants = [[*corrupt, Replace(Site("resid_post", n), residuals[:, i])] for i, n in enumerate(layers)]
+    recoveries = correct(study, targets, variants, limit)[:, halves(study)[1]].mean(1).tolist()
+    return [
+        Patched(source.id, target.id, layer, recovery)
+        for source, target, by_layer in zip(sources, targets, recoveries, strict=True)
+        for layer, recovery in zip(layers, by_layer, strict=True)
+    ]
 
 
 @step(task_patching, "threshold")
@@ -62,19 +77,3 @@ def patching(study: Steering) -> Columns:
         cells.append({"task": one.data.name, "recovery": max((row.recovery for row in found), default=None)})
         details += [{"task": one.data.name} | vars(row) for row in found]
     return Columns(cells, {"steering.patching": details})
-
-
-def _variants(study: OneTask, source: int, target: int) -> list[Variant]:
-    """The corrupt run with the clean one's residual written in, at each steering layer in turn."""
-    from mechkit.engine.edits import Replace
-
-    layers, donor = steering_layers(study), source
-    clean: Variant = ()
-    corrupt: Variant = ()
-    if study.protocol.steering_patch == "vectors":
-        best, donor = task_iid(study)[target].best(), target
-        vectors = function_vectors(study)[:, layers.index(best.layer)]
-        clean, corrupt = ([injection(study, vectors[t], best.layer, best.strength)] for t in (target, source))
-    prompts = bare_prompts(study, study.data.templates[donor], split(study).test)
-    residuals = primitives.stacked(study.specimen, prompts, "resid_post", layers, edits=clean)
-    return [[*corrupt, Replace(Site("resid_post", n), residuals[:, i])] for i, n in enumerate(layers)]

@@ -1,11 +1,11 @@
-"""Function vectors, and steering with them over layers and strengths. Each template's grid is saved on its own."""
+"""Function vectors, and steering with them over layers and strengths."""
 
 from __future__ import annotations
 
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from mechkit.engine.sites import Site
 from mechkit.inputs.tasks import Template
@@ -33,6 +33,15 @@ if TYPE_CHECKING:
     from mechkit.engine.edits import Edit, Variant
 
 STEERING = fields_of(SCORING, "inject")
+# With fewer rows, a decoding step spends its time reading weights, so small grids run and are saved together.
+_ROWS_WORTH_A_PASS = 512
+
+
+class Steer(NamedTuple):
+    vector: Tensor
+    """[width]"""
+    layer: int
+    strength: float
 
 
 @dataclass(frozen=True)
@@ -66,47 +75,79 @@ def function_vectors(study: OneTask) -> Tensor:
     return shown - mean([ids for template in templates for ids in bare_prompts(study, template, pairs)])
 
 
-def injection(study: OneTask, vector: Tensor, layer: int, strength: float) -> Edit:
+def injections(study: OneTask, steers: Sequence[Steer], prompts_each: int) -> list[Edit]:
+    """The edits that steer each run of `prompts_each` prompts by its own entry of `steers`."""
+    import torch
+
     from mechkit.engine.edits import Add
 
-    return Add(Site("resid_post", layer), vector, float(strength), study.protocol.inject == "every_step")
+    edits: list[Edit] = []
+    for layer in sorted({steer.layer for steer in steers}):
+        added = torch.stack([steer.vector * (steer.strength * (steer.layer == layer)) for steer in steers])
+        vector = added[0] if len(steers) == 1 else added.repeat_interleave(prompts_each, dim=0)
+        edits.append(Add(Site("resid_post", layer), vector, every_step=study.protocol.inject == "every_step"))
+    return edits
+
+
+def prompts_under_test(study: OneTask, templates: Sequence[Template]) -> list[Ids]:
+    test = split(study).test
+    return [ids for template in templates for ids in bare_prompts(study, template, test)]
 
 
 def correct(
-    study: OneTask, template: Template, variants: Sequence[Variant], limit: int | None = None
+    study: OneTask, templates: Sequence[Template], variants: Sequence[Variant], limit: int | None = None
 ) -> Tensor:
-    """[test inputs, variants], on the host, as 0 or 1."""
-    test = split(study).test
-    prompts, wanted = bare_prompts(study, template, test), expected(study, test)
+    """[templates, test inputs, variants], on the host, as 0 or 1."""
+    prompts, wanted = (
+        prompts_under_test(study, templates),
+        expected(study, split(study).test) * len(templates),
+    )
     found = primitives.outcomes(study.specimen, prompts, wanted, variants, limit or study.data.max_new_tokens)
-    return found["correct"].cpu().double()
+    return found["correct"].cpu().double().view(len(templates), -1, len(variants))
 
 
-def sweeps(study: OneTask, template: Template, sources: Tensor, *, refine: bool) -> list[Sweep]:
-    """One sweep of `template`'s prompts for each of `sources` [sources, steering layers, width]."""
-    layers, (choose, score) = steering_layers(study), halves(study)
-    vectors = [dict(zip(layers, source, strict=True)) for source in sources]
-    found = [Sweep([]) for _ in vectors]
+def sweeps(study: OneTask, sources: Tensor, *, refine: bool) -> list[list[Sweep]]:
+    """Each template's prompts under each of its `sources` [templates, sources, steering layers, width]."""
+    templates = study.data.templates
+    rows_each = sources.shape[1] * sources.shape[2] * len(study.sizes.strengths) * len(split(study).test)
+    together = max(1, _ROWS_WORTH_A_PASS // rows_each)
+    units = (slice(first, first + together) for first in range(0, len(templates), together))
+    return [found for unit in units for found in _sweep(study, templates[unit], sources[unit], refine)]
 
-    def attempt(grid: list[tuple[int, int, float]]) -> None:
-        outcomes = correct(study, template, [[injection(study, vectors[s][n], n, a)] for s, n, a in grid])
-        scored, choosing = outcomes[score].mean(0).tolist(), outcomes[choose].mean(0).tolist()
-        for (source, layer, strength), *accuracies in zip(grid, scored, choosing, strict=True):
-            found[source].trials.append(Trial(layer, strength, *accuracies))
 
-    cells = [(source, layer) for source in range(len(vectors)) for layer in layers]
-    attempt([(source, layer, strength) for source, layer in cells for strength in study.sizes.strengths])
+def _sweep(study: OneTask, templates: Sequence[Template], sources: Tensor, refine: bool) -> list[list[Sweep]]:
+    layers, (choose, score), inputs = steering_layers(study), halves(study), len(split(study).test)
+    found = [[Sweep([]) for _ in vectors] for vectors in sources]
+
+    def attempt(grid: list[tuple[int, int, list[float]]]) -> None:
+        """Each entry is a source, a layer, and each template's strength."""
+        steers = [
+            [Steer(sources[t, source, layers.index(layer)], layer, a) for t, a in enumerate(strengths)]
+            for source, layer, strengths in grid
+        ]
+        outcomes = correct(study, templates, [injections(study, each, inputs) for each in steers])
+        scored, choosing = outcomes[:, score].mean(1).tolist(), outcomes[:, choose].mean(1).tolist()
+        for v, (source, layer, strengths) in enumerate(grid):
+            for t, strength in enumerate(strengths):
+                found[t][source].trials.append(Trial(layer, strength, scored[t][v], choosing[t][v]))
+
+    cells = [(source, layer) for source in range(sources.shape[1]) for layer in layers]
+    attempt([(s, n, [float(a)] * len(templates)) for s, n in cells for a in study.sizes.strengths])
     if refine and (margin := study.sizes.refinement):
-        attempt(
-            [(s, n, found[s].best(n).strength + change) for s, n in cells for change in (-margin, margin)]
-        )
+        best = [(s, n, [by_source[s].best(n).strength for by_source in found]) for s, n in cells]
+        attempt([(s, n, [a + change for a in each]) for s, n, each in best for change in (-margin, margin)])
     return found
 
 
 def own_sweeps(study: OneTask, vectors: Tensor) -> list[Sweep]:
     """Each template steered by its own row of `vectors` [templates, steering layers, width]."""
-    pairs = zip(study.data.templates, vectors, strict=True)
-    return [sweeps(study, template, vector[None], refine=True)[0] for template, vector in pairs]
+    return [sweep for (sweep,) in sweeps(study, vectors[:, None], refine=True)]
+
+
+def best_steer(study: OneTask, vectors: Tensor, source: int, target: int) -> Steer:
+    """Template `source`'s vector, at the layer and strength that suit template `target` best."""
+    best = task_iid(study)[target].best()
+    return Steer(vectors[source, steering_layers(study).index(best.layer)], best.layer, best.strength)
 
 
 @step(STEERING)

@@ -60,6 +60,8 @@ class Transfer:
 
 @step(task_iid)
 def task_transfer(study: OneTask) -> TaskTransfer:
+    import torch
+
     from mechkit.methods.geometry import cosine
 
     task, found = study.data, TaskTransfer([], [])
@@ -67,9 +69,10 @@ def task_transfer(study: OneTask) -> TaskTransfer:
         return found
     vectors, own = function_vectors(study), accuracies(task_iid(study))
     cosines, norms = cosine(vectors[:, None], vectors[None]).tolist(), vectors.norm(dim=-1).tolist()
+    others = [[s for s in range(len(vectors)) if s != t] for t in range(len(vectors))]
+    by_target = sweeps(study, torch.stack([vectors[sources] for sources in others]), refine=False)
     for t, target in enumerate(task.templates):
-        sources = [s for s in range(len(vectors)) if s != t]
-        for s, sweep in zip(sources, sweeps(study, target, vectors[sources], refine=False), strict=True):
+        for s, sweep in zip(others[t], by_target[t], strict=True):
             source = task.templates[s]
             names = task.name, source.id, target.id
             found.pairs.append(Directed(*names, source.style == target.style, own[s], sweep.best().accuracy))

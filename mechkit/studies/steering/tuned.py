@@ -113,7 +113,7 @@ class Vocabulary:
 
 @tensor_step(PROMPTS, "tuned_lens")
 def translators(study: Steering) -> dict[str, Tensor]:
-    """Per lens layer, fitted to all tasks' prompts: `weight.N`, `bias.N`, and held-out `reduction.N` if any."""
+    """Fitted to all tasks' prompts: `weight.N`, `bias.N` and any held-out `reduction.N` of lens layer N."""
     import torch
 
     from mechkit.methods.lenses import fit_affine, fit_diagonal, mse_reduction, split_rows

@@ -28,8 +28,8 @@ def announce(study: Steering, what: str, *, transfer: bool) -> None:
     seconds = operations / (_SHARE_OF_PEAK * _peak_speed(placement.device, placement.dtype))
     if seconds >= _WORTH_SAYING:
         progress.notice(
-            f"{study.specimen.name}: {what} is {generations:,} generations over {len(study.data)} tasks: roughly "
-            f"{_in_words(seconds)} on {placement.device}, less what is cached. It resumes if it is stopped."
+            f"{study.specimen.name}: {what} is {generations:,} generations over {len(study.data)} tasks: "
+            f"roughly {_in_words(seconds)} on {placement.device}, less what is cached. It resumes if it is stopped."
         )
 
 

@@ -1,0 +1,14 @@
+"""Keeping freed memory inside the process, where glibc would hand it back to the system."""
+
+import ctypes
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def reuse_freed_memory() -> None:
+    """Each block's temporaries would otherwise be mapped and zeroed anew: a third of a prefill on a CPU."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)  # The most that every version accepts.
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**29)
