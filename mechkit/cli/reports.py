@@ -1,0 +1,73 @@
+"""`mechkit compare` and `mechkit merge`, which work on stored reports and load no model."""
+
+import argparse
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from mechkit.cli import packaged
+from mechkit.cli.audit import add_options, plugin_arguments
+from mechkit.errors import InputError
+from mechkit.plugin.options import OPTIONS, read_settings
+
+_COMPARE = """\
+examples:
+  mechkit compare baseline.json reports/latest/claims.json
+  mechkit compare reports/step-100 reports/step-200 --guard verdicts
+
+The guard is `values` where the weights are the same, else `verdicts`. Tolerances
+come from [tool.mechkit.tolerances] in pyproject.toml. It exits 1 if red."""
+
+_MERGE = """\
+examples:
+  mechkit merge shards/gemma2 shards/llama31 shards/mistral --report reports/all
+  mechkit merge shards/* --compare baseline.json
+
+The claims across checkpoints are judged again, from the reports' tables. It exits 1
+if a claim is in error or the comparison is red; a claim that fails is a result."""
+
+
+def add_commands(commands: Any) -> None:
+    summary = "show what moved between a baseline and a later report"
+    parser = commands.add_parser(
+        "compare", help=summary, description=f"{summary.capitalize()}.", epilog=_COMPARE
+    )
+    parser.add_argument("baseline", metavar="A.json", help="the baseline, or an earlier report or its folder")
+    parser.add_argument("later", metavar="B.json", help="the report, or its folder, to judge against it")
+    add_options(parser, [option for option in OPTIONS if option.name == "guard"])
+    parser.set_defaults(run=compare)
+
+    summary = "join the reports of several runs into one"
+    parser = commands.add_parser("merge", help=summary, description=f"{summary.capitalize()}.", epilog=_MERGE)
+    parser.add_argument("shards", nargs="+", metavar="REPORT", help="a claims.json, or its folder")
+    add_options(parser, [o for o in OPTIONS if o.name in ("report", "save", "compare", "guard")])
+    parser.set_defaults(run=merge)
+
+
+def compare(arguments: argparse.Namespace) -> int:
+    from mechkit.report.compare import Guard
+    from mechkit.report.storage import load_report
+    from mechkit.report.terminal import render_comparison
+
+    settings = read_settings({"guard": arguments.guard} if arguments.guard else {}, Path.cwd())
+    baseline, later = (load_report(path, table_files=False) for path in (arguments.baseline, arguments.later))
+    if later.run.partial:
+        raise InputError(
+            f"{arguments.later} is a partial report; finish that run, which resumes from the cache"
+        )
+    guard = Guard(baseline, later.run, arguments.baseline, settings.guard, settings.tolerances)
+    comparison = guard.compare(later.claims)
+    print(render_comparison(comparison, shutil.get_terminal_size((170, 24)).columns))
+    return int(comparison.red)
+
+
+def merge(arguments: argparse.Namespace) -> int:
+    from mechkit.plugin.activation import FROM_REPORT
+    from mechkit.report.merge import join
+    from mechkit.report.storage import load_report, save_report
+
+    joined = join({path: load_report(path) for path in arguments.shards})
+    with tempfile.TemporaryDirectory() as folder:
+        save_report(joined, Path(folder))
+        return packaged.run_pytest([f"{FROM_REPORT}={folder}", *plugin_arguments(arguments), "-qq"])
