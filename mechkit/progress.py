@@ -1,5 +1,6 @@
 """Progress bars and notices. Silent until the plugin hands over a stream that pytest does not capture."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from typing import TextIO, TypeVar
 
@@ -19,6 +20,11 @@ def notice(message: str) -> None:
     if _stream is not None:
         tqdm.write(f"\n{message}", file=_stream)
         _stream.flush()
+
+
+def uncaptured() -> contextlib.AbstractContextManager[object]:
+    """Lets a library's own bars through, such as the hub's for a download."""
+    return contextlib.redirect_stderr(_stream) if _stream and _stream.isatty() else contextlib.nullcontext()
 
 
 def track(items: Sequence[T], label: str) -> Iterable[T]:

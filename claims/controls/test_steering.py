@@ -1,5 +1,6 @@
 """Controls for the steering claims."""
 
+from claims.tolerances import ALL_TASKS
 from mechkit import Expect, claim
 from mechkit.studies.steering.cells import Cells
 
@@ -8,6 +9,7 @@ from mechkit.studies.steering.cells import Cells
     "controls.steering-beats-random",
     rule="mean IID minus that of norm-matched random vectors, given the same sweep, ≥ 0.05",
     scope="each",
+    tolerance=ALL_TASKS,
 )
 def test_vectors_beat_noise(random_vector_cells: Cells, expect: Expect) -> None:
     """A function vector beats a random one that gets the same search."""
@@ -18,6 +20,7 @@ def test_vectors_beat_noise(random_vector_cells: Cells, expect: Expect) -> None:
     "controls.steering-beats-wrong-task",
     rule="mean IID minus that of another task's norm-matched vector, given the same sweep, ≥ 0.05",
     scope="each",
+    tolerance=ALL_TASKS,
 )
 def test_vectors_are_task_specific(wrong_task_cells: Cells, expect: Expect) -> None:
     """A task's own vector beats another task's."""
@@ -28,6 +31,7 @@ def test_vectors_are_task_specific(wrong_task_cells: Cells, expect: Expect) -> N
     "controls.steering-survives-held-out",
     rule="gain over zero-shot ≥ 0.05, with layer and α chosen on other inputs",
     scope="each",
+    tolerance=ALL_TASKS,
 )
 def test_gain_is_not_selection(held_out_cells: Cells, expect: Expect) -> None:
     """The gain remains on inputs that did not choose the layer and strength."""

@@ -128,7 +128,7 @@ def test_antagonists_hold_the_shift_down(
 @claim(
     "framing.pt-not-causal",
     source=f"{PAPER}, abstract",
-    rule="largest change of the base's shift under its own rank-4 or writer ablation, over the tuned shift, ≤ 0.10",
+    rule="base's largest change under its own rank-4 or writer ablation, over the tuned shift, ≤ 0.10",
     published="stated, not measured",
     scope="pair",
 )

@@ -1,6 +1,7 @@
 """Can what steers be read? A cell is a checkpoint and a task; SAND is steerable and not decodable."""
 
 from claims.steering import PAPER
+from claims.tolerances import BEST_TEMPLATE, ONE_TASK
 from mechkit import Expect, claim
 from mechkit.studies.steering.cells import Cells
 from mechkit.studies.steering.tuned import Dialects, TunedLens, Vocabulary
@@ -25,6 +26,7 @@ def test_some_cells_steer_unread(whole_pool: None, lens_cells: Cells, expect: Ex
     rule="largest best-template IID minus lens ≥ 0.5",
     published="0.91; 0.919 from Table 29",
     scope="all",
+    tolerance=BEST_TEMPLATE,
 )
 def test_steering_can_far_exceed_the_lens(whole_pool: None, lens_cells: Cells, expect: Expect) -> None:
     """In some cell, steering far exceeds what the lens reads."""
@@ -63,6 +65,7 @@ def test_the_lens_never_beats_steering(whole_pool: None, lens_cells: Cells, expe
     rule="median of (first decodable − best steering layer) / layer count ≥ 0.25",
     published="12 layers: 0.29 to 0.375",
     scope="all",
+    tolerance=ONE_TASK,
 )
 def test_steering_comes_before_reading(whole_pool: None, lens_cells: Cells, expect: Expect) -> None:
     """A vector works best long before the lens first reads the answer."""
@@ -113,6 +116,7 @@ def test_later_layers_need_more_correction(tuned_lens: TunedLens, expect: Expect
     rule="r(MSE reduction, change in top-10) < 0, p < 0.05",
     published="−0.478",
     scope="all",
+    tolerance=ONE_TASK,
 )
 def test_correction_costs_readability(whole_pool: None, dialects: Dialects, expect: Expect) -> None:
     """The more a layer is corrected, the worse its answer reads."""
@@ -149,6 +153,7 @@ def test_probe_reads_some_sand_cells(whole_pool: None, lens_and_probe_cells: Cel
     rule="object_color selectivity < 0.05 with real top-10 ≥ 0.10",
     published="−0.10 to −0.05",
     scope="each",
+    tolerance=ONE_TASK,
 )
 def test_control_vetoes_colours(probed_cells: Cells, expect: Expect) -> None:
     """The probe seems to read colours, but does as well on shuffled answers."""
@@ -162,6 +167,7 @@ def test_control_vetoes_colours(probed_cells: Cells, expect: Expect) -> None:
     rule="hypernym selectivity ≥ 0.05 with real top-10 ≥ 0.10",
     published="+0.26 to +0.77",
     scope="each",
+    tolerance=ONE_TASK,
 )
 def test_probe_reads_categories(probed_cells: Cells, expect: Expect) -> None:
     """The probe reads a word's category, beyond its control."""

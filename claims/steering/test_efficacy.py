@@ -1,6 +1,7 @@
 """Do function vectors steer?"""
 
 from claims.steering import PAPER
+from claims.tolerances import ALL_TASKS, ONE_TASK
 from mechkit import Expect, claim
 from mechkit.studies.steering.cells import Cells
 
@@ -11,6 +12,7 @@ from mechkit.studies.steering.cells import Cells
     rule="mean IID minus mean zero-shot ≥ 0.10",
     published="+0.25 to +0.41",
     scope="each",
+    tolerance=ALL_TASKS,
 )
 def test_steering_beats_no_help(zero_shot_cells: Cells, expect: Expect) -> None:
     """Steering answers far more prompts correctly than the unaided model."""
@@ -23,6 +25,7 @@ def test_steering_beats_no_help(zero_shot_cells: Cells, expect: Expect) -> None:
     rule="share of (task, template) whose IID is below its own zero-shot ≤ 0.05",
     published="0 to 0.01",
     scope="each",
+    tolerance=ONE_TASK,
 )
 def test_steering_rarely_harms(zero_shot_cells: Cells, expect: Expect) -> None:
     """Steering hardly ever makes a template worse."""
@@ -35,6 +38,7 @@ def test_steering_rarely_harms(zero_shot_cells: Cells, expect: Expect) -> None:
     rule="mean IID minus mean 5-shot ≥ −0.10",
     published="−0.089 to +0.151",
     scope="each",
+    tolerance=ALL_TASKS,
 )
 def test_vector_nearly_replaces_demonstrations(five_shot_cells: Cells, expect: Expect) -> None:
     """A vector does about as well as five demonstrations."""
@@ -47,6 +51,7 @@ def test_vector_nearly_replaces_demonstrations(five_shot_cells: Cells, expect: E
     rule="mean IID of first_letter ≥ 0.30",
     published="0.36 to 0.78",
     scope="each",
+    tolerance=ONE_TASK,
 )
 def test_first_letter_steers(steered_cells: Cells, expect: Expect) -> None:
     """Naming a word's first letter can be steered."""
@@ -59,6 +64,7 @@ def test_first_letter_steers(steered_cells: Cells, expect: Expect) -> None:
     rule="lower mean IID of past_tense and plural ≥ 0.75",
     published="0.82 to 0.98",
     scope="each",
+    tolerance=ONE_TASK,
 )
 def test_morphology_steers_well(steered_cells: Cells, expect: Expect) -> None:
     """Past tenses and plurals steer very well."""
@@ -71,6 +77,7 @@ def test_morphology_steers_well(steered_cells: Cells, expect: Expect) -> None:
     rule="higher mean IID of reverse_word and sentiment_flip ≤ 0.45",
     published="0.05 to 0.39",
     scope="each",
+    tolerance=ONE_TASK,
 )
 def test_hard_tasks_steer_poorly(steered_cells: Cells, expect: Expect) -> None:
     """Reversing a word and flipping a sentence steer poorly."""
@@ -85,6 +92,7 @@ def test_hard_tasks_steer_poorly(steered_cells: Cells, expect: Expect) -> None:
     rule="r(zero-shot, mean IID) over tasks ≥ 0.6",
     published="0.73 to 0.87",
     scope="each",
+    tolerance=ONE_TASK,
 )
 def test_steering_follows_competence(zero_shot_cells: Cells, expect: Expect) -> None:
     """Steering works best on the tasks that the model can already do."""
@@ -97,6 +105,7 @@ def test_steering_follows_competence(zero_shot_cells: Cells, expect: Expect) -> 
     rule="mean IID, tuned minus base, > 0",
     published="+0.07 to +0.21",
     scope="pair",
+    tolerance=ALL_TASKS,
 )
 def test_tuning_helps_steering(steered_cells: Cells, base_steered_cells: Cells, expect: Expect) -> None:
     """The tuned model steers better than its base."""

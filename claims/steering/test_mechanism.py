@@ -1,6 +1,7 @@
 """What does a vector do inside the model? A delta is the lens's top-10 after steering minus before."""
 
 from claims.steering import PAPER
+from claims.tolerances import ONE_TASK
 from mechkit import Expect, claim
 from mechkit.studies.steering.cells import Cells
 
@@ -11,6 +12,7 @@ from mechkit.studies.steering.cells import Cells
     rule="r(largest post-steering delta, mean IID) over steerable tasks ≥ 0.4",
     published="0.52 to 0.88",
     scope="each",
+    tolerance=ONE_TASK,
 )
 def test_steering_shows_in_the_lens(delta_cells: Cells, expect: Expect) -> None:
     """The better a task steers, the more its vector changes what the lens reads."""
@@ -38,6 +40,7 @@ def test_families_steer_differently(family: str, delta_cells: Cells, expect: Exp
     rule="mean best-layer recovery of past_tense, plural, first_letter, antonym ≥ 0.6",
     published="Table 33",
     scope="each",
+    tolerance=ONE_TASK,
 )
 def test_patching_recovers_easy_tasks(patched_cells: Cells, expect: Expect) -> None:
     """On the easy tasks, patching one layer restores the answer."""

@@ -1,6 +1,7 @@
 """Does a vector work on other templates, and does its geometry say so? OOD: on another template."""
 
 from claims.steering import PAPER
+from claims.tolerances import ALL_TASKS, ONE_TASK
 from mechkit import Expect, claim
 from mechkit.studies.steering.cells import Cells
 from mechkit.studies.steering.geometry import Geometry
@@ -13,6 +14,7 @@ from mechkit.studies.steering.transfer import Transfer
     rule="mean OOD minus IID over gated tasks ≥ −0.10",
     published="−0.058 to −0.019",
     scope="each",
+    tolerance=ALL_TASKS,
 )
 def test_vectors_transfer(transfer: Transfer, expect: Expect) -> None:
     """A vector loses little on another template's prompts."""
@@ -25,6 +27,7 @@ def test_vectors_transfer(transfer: Transfer, expect: Expect) -> None:
     rule="r(source IID, OOD) over the directed pairs of all tasks ≥ 0.7",
     published="0.80 to 0.93",
     scope="each",
+    tolerance=ONE_TASK,
 )
 def test_good_vectors_transfer_well(transfer: Transfer, expect: Expect) -> None:
     """A vector that steers its own template well steers the others well."""
@@ -37,6 +40,7 @@ def test_good_vectors_transfer_well(transfer: Transfer, expect: Expect) -> None:
     rule="within minus across style: size ≤ 0.05, p > 0.05",
     published="−0.031 to 0.000; p ≥ 0.40",
     scope="each",
+    tolerance=ALL_TASKS,
 )
 def test_style_does_not_matter(transfer: Transfer, expect: Expect) -> None:
     """Transfer is as good across styles of template as within one."""
@@ -49,6 +53,7 @@ def test_style_does_not_matter(transfer: Transfer, expect: Expect) -> None:
     rule="pooled r(cosine, transfer): size ≤ 0.25",
     published="−0.199 to +0.126",
     scope="each",
+    tolerance=ALL_TASKS,
 )
 def test_cosine_does_not_predict_transfer(geometry: Geometry, expect: Expect) -> None:
     """The cosine of two vectors says little about transfer between them."""
@@ -73,6 +78,7 @@ def test_cosine_adds_nothing_to_the_task(geometry: Geometry, expect: Expect) -> 
     rule="R² of task identity ≥ 0.3",
     published="0.40 to 0.59",
     scope="each",
+    tolerance=ALL_TASKS,
 )
 def test_task_explains_transfer(geometry: Geometry, expect: Expect) -> None:
     """The task alone explains much of how well vectors transfer."""
@@ -97,6 +103,7 @@ def test_alike_vectors_often_fail(geometry: Geometry, expect: Expect) -> None:
     rule="r(PC1 share, mean IID) over tasks is not positive with p < 0.05",
     published="Appendix H",
     scope="each",
+    tolerance=ONE_TASK,
 )
 def test_shared_axis_does_not_predict_steering(pc1_cells: Cells, expect: Expect) -> None:
     """A task whose templates' vectors share an axis does not steer better for it."""
@@ -111,6 +118,7 @@ def test_shared_axis_does_not_predict_steering(pc1_cells: Cells, expect: Expect)
     rule="r(vector norm, transfer): size ≤ 0.2",
     published="−0.089 to +0.132",
     scope="each",
+    tolerance=ALL_TASKS,
 )
 def test_norm_does_not_predict_transfer(geometry: Geometry, expect: Expect) -> None:
     """A vector's length says little about its transfer."""

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from mechkit import progress
 from mechkit.errors import CheckpointError, MechkitError
 from mechkit.models.allocator import reuse_freed_memory
 from mechkit.models.checkpoint import Checkpoint, resolve
@@ -99,6 +100,10 @@ class Specimen:
         if self.bench.placement.kind == "cpu":
             reuse_freed_memory()
         prompt = self.tokens.raw(_CHECK_PROMPT, bos=True)
+        weights = self.checkpoint.adapts or self.checkpoint
+        if weights.repo and not any(weights.folder.glob("*.safetensors")):
+            with progress.uncaptured():
+                weights.fetch_weights()
         model = load_model(self.checkpoint, self.bench.placement)
         return start_engine(model, self.name, prompt, self.tokens.tokenizer.eos_token_id)
 

@@ -96,7 +96,7 @@ class HeadAblation:
         if not self.borrowed:
             return []
         return [
-            f"A writer layer has too few other heads, so {self.borrowed} of each null's come from the nearest."
+            f"Writer layers have too few other heads, so each null takes {self.borrowed} from the nearest."
         ]
 
     def tables(self) -> Tables:

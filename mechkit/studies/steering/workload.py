@@ -29,7 +29,8 @@ def announce(study: Steering, what: str, *, transfer: bool) -> None:
     if seconds >= _WORTH_SAYING:
         progress.notice(
             f"{study.specimen.name}: {what} is {generations:,} generations over {len(study.data)} tasks: "
-            f"roughly {_in_words(seconds)} on {placement.device}, less what is cached. It resumes if it is stopped."
+            f"roughly {_in_words(seconds)} on {placement.device}, less what is cached. "
+            "It resumes if it is stopped."
         )
 
 
