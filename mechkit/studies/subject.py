@@ -84,15 +84,19 @@ class Subject:
             raise InputError(f"there are {len(prompts)} prompts and {len(pairs)} pairs of answers")
         return primitives.logit_gaps(self._specimen, self._ids(prompts), pairs, variants)["gaps"].clone()
 
-    def unembedding(self, answers: Sequence[Text]) -> Tensor:
-        """[answers, width]: the unembedding vector of each one-token answer."""
+    def unembedding(self, answers: Sequence[Text], *, norm_gain: bool = False) -> Tensor:
+        """[answers, width]: the unembedding vector of each one-token answer.
+
+        `norm_gain` multiplies it by the final norm's gain, as direct logit attribution needs.
+        """
         ids = [self._answer(answer) for answer in answers]
         for answer, tokens in zip(answers, ids, strict=True):
             if len(tokens) != 1:
                 raise InputError(
                     f"{answer!r} is {len(tokens)} tokens for {self.name}; choose a one-token answer"
                 )
-        return primitives.unembedding(self._specimen, [token for (token,) in ids])["rows"].clone()
+        found = primitives.unembedding(self._specimen, [token for (token,) in ids])
+        return found["rows"] * found["gain"] if norm_gain else found["rows"].clone()
 
     def head_projections(
         self, prompts: Sequence[Text], direction: Tensor, *, post_norm: bool = False
