@@ -1,0 +1,136 @@
+"""The three decoders, on activations whose code is known."""
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from mechkit.methods.lenses import Translator, fit_affine, fit_diagonal, hits, mse_reduction, split_rows
+from mechkit.methods.mlp_probe import mlp_top_k
+from mechkit.models.readout import Readout
+
+ROWS, WIDTH, VOCABULARY, ANSWERS = 400, 64, 1000, 100
+TRAIN, TEST = split_rows(ROWS, 42)
+
+
+def normal(*shape, seed):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+# Every unembedding is orthogonal to MEAN, and stops being so once dimensions are scaled unequally.
+MEAN = torch.ones(WIDTH)
+UNEMBEDDING = normal(VOCABULARY, WIDTH, seed=0)
+UNEMBEDDING -= UNEMBEDDING.mean(1, keepdim=True)
+READOUT = Readout(nn.RMSNorm(WIDTH, elementwise_affine=False), UNEMBEDDING, None, 1.0, None)
+ROTATION = torch.linalg.qr(normal(WIDTH, WIDTH, seed=1)).Q
+LABELS = torch.arange(ROWS) % ANSWERS
+WRITTEN = UNEMBEDDING[LABELS] + 0.3 * normal(ROWS, WIDTH, seed=2)
+
+
+def lens_accuracy(residuals):
+    return float(hits(READOUT.top(residuals[TEST], 10), LABELS[TEST, None]).double().mean())
+
+
+def probe_accuracy(x, labels=LABELS, **options):
+    seen, unseen = (x[TRAIN], labels[TRAIN]), (x[TEST], labels[TEST, None])
+    return mlp_top_k(*seen, *unseen, classes=VOCABULARY, hidden=256, **options)
+
+
+def decoders_that_read(early, final):
+    found = {
+        "logit lens": lens_accuracy(early),
+        "tuned lens": lens_accuracy(fit_diagonal(early, final)(early)),
+        "probe": probe_accuracy(early),
+    }
+    assert all(accuracy > 0.8 or accuracy < 0.2 for accuracy in found.values()), found
+    return {name for name, accuracy in found.items() if accuracy > 0.8}
+
+
+def test_an_answer_along_its_unembedding_is_read_by_every_decoder():
+    assert decoders_that_read(WRITTEN, 1.1 * WRITTEN) == {"logit lens", "tuned lens", "probe"}
+
+
+def test_an_answer_hidden_by_a_scale_per_dimension_is_missed_by_the_logit_lens_and_read_by_the_tuned():
+    final = WRITTEN + 100 * MEAN
+    early = final / (1 + 0.1 * normal(WIDTH, seed=3).sign())
+    assert lens_accuracy(early) < 0.1
+    assert lens_accuracy(fit_diagonal(early, final)(early)) > 0.9
+
+
+@pytest.mark.parametrize(
+    "early",
+    [WRITTEN @ ROTATION, WRITTEN.abs() - 0.8],
+    ids=["rotated", "nonlinear"],
+)
+def test_an_answer_in_another_code_is_read_by_the_probe_alone(early):
+    assert decoders_that_read(early, WRITTEN) == {"probe"}
+
+
+def test_noise_is_read_by_no_decoder():
+    assert decoders_that_read(normal(ROWS, WIDTH, seed=5), WRITTEN) == set()
+
+
+def test_the_probe_seems_to_read_noise_when_the_answers_are_few():
+    assert probe_accuracy(normal(ROWS, WIDTH, seed=5), LABELS % 8) > 0.9
+
+
+def test_the_probe_depends_on_its_seed_and_not_on_the_global_generator():
+    x, state = WRITTEN + 2 * normal(ROWS, WIDTH, seed=6), torch.get_rng_state()
+    first, again, other = (probe_accuracy(x, seed=seed) for seed in (1, 1, 2))
+    assert first == again != other
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_the_affine_lens_undoes_a_rotation():
+    early = WRITTEN @ ROTATION
+    translator = fit_affine(early, WRITTEN, lambda x: 0.1 * READOUT.logits(x), epochs=30)
+    assert lens_accuracy(early) < 0.1 < 0.9 < lens_accuracy(translator(early))
+
+
+def plain_diagonal_fit(early, final):
+    """Appendix L, step by step. Returns the best state and the number of epochs run."""
+    (train, held_out), x, y = split_rows(len(early), 42), early.double(), final.double()
+    state = [torch.zeros(x.shape[1], dtype=torch.float64, requires_grad=True) for _ in range(2)]
+    optimizer = torch.optim.AdamW(state, lr=1e-3, weight_decay=0.01)
+
+    def loss(rows):
+        return nn.functional.mse_loss((1 + state[0]) * x[rows] + state[1], y[rows])
+
+    best, least, waited, epochs = [p.detach().clone() for p in state], loss(held_out).item(), 0, 0
+    while epochs < 200 and waited < 15:
+        optimizer.zero_grad()
+        loss(train).backward()
+        optimizer.step()
+        epochs, waited = epochs + 1, waited + 1
+        if loss(held_out).item() < least - 1e-7:
+            best, least, waited = [p.detach().clone() for p in state], loss(held_out).item(), 0
+    return [p.float() for p in best], epochs
+
+
+@pytest.mark.parametrize(("scale", "stops_early"), [(2.0, False), (1.03, True)])
+def test_the_diagonal_fit_is_plain_full_batch_adamw(scale, stops_early):
+    early = 1 + normal(50, 6, seed=0)
+    final = scale * early + 0.1 * normal(50, 6, seed=1)
+    theirs, epochs = plain_diagonal_fit(early, final)
+    assert (epochs < 200) is stops_early
+    assert theirs[0].abs().max() > 0.01
+    assert_close(list(fit_diagonal(early, final)), theirs)
+
+
+def test_a_translator_that_cannot_improve_stays_the_identity():
+    for translator in (
+        fit_diagonal(WRITTEN, WRITTEN),
+        fit_affine(WRITTEN, WRITTEN, READOUT.logits, epochs=1),
+    ):
+        assert_close(translator(WRITTEN), WRITTEN)
+    assert mse_reduction(translator, WRITTEN, WRITTEN) is None
+
+
+def test_mse_reduction_is_the_share_of_the_identitys_error_that_is_gone():
+    halfway = Translator(torch.full((WIDTH,), 0.5), torch.zeros(WIDTH))
+    assert mse_reduction(halfway, WRITTEN, 2 * WRITTEN) == pytest.approx(0.75)
+
+
+def test_any_accepted_token_is_a_hit_and_padding_is_none():
+    top = torch.tensor([[5, 0], [5, 0], [5, 0]])
+    assert hits(top, torch.tensor([[5, -1], [3, 0], [3, -1]])).tolist() == [True, True, False]
