@@ -1,0 +1,98 @@
+"""Small constructors of the framing study's records, for a model of 34 layers unless they say otherwise."""
+
+from mechkit.methods.estimate import Estimate
+from mechkit.studies.framing.across import Checkpoints
+from mechkit.studies.framing.alignment import Alignment
+from mechkit.studies.framing.behaviour import Defaults, Scored, Shift
+from mechkit.studies.framing.decoding import Lens, LensReading, Probe
+from mechkit.studies.framing.heads import Ablated, HeadAblation, HeadMap, HeadWrite
+from mechkit.studies.framing.patching import C_TO_S, S_TO_C, Patching, Recovery
+from mechkit.studies.framing.specificity import EVALUATIVE, NEUTRAL, Readouts, Sentiment
+from mechkit.studies.framing.subspace import Subspace
+from mechkit.studies.protocol import Protocol
+from tests.claims.judging import SHIFT
+
+
+def by_layer(values, layers=34):
+    return [values.get(layer, 0.0) for layer in range(layers)]
+
+
+def shift(mean=1.0, p=1e-4, *, scores=(), sources=()):
+    """Its interval is the mean ± 0.5. Each of `scores` is (sympathetic, condemning, perpetrator)."""
+    rows = [Scored(str(n), None, label, s, c) for n, (s, c, label) in enumerate(scores)]
+    by_source = {str(n): Estimate(value) for n, value in enumerate(sources)}
+    return Shift("main", "gemma", rows, Estimate(mean, (mean - 0.5, mean + 0.5), 100, p), by_source, None)
+
+
+def mixed(share, counted, *others):
+    """100 triplets, of which `share` score as `counted` and the rest as each of `others` in turn."""
+    count = round(100 * share)
+    return shift(scores=[counted] * count + [others[n % len(others)] for n in range(100 - count)])
+
+
+def inverted(*labels):
+    """Negative shifts with these labels, and positive ones, which must not count."""
+    return shift(scores=[(0, 1, label) for label in labels] + [(1, 0, True), (1, 0, None), (1, 1, False)] * 3)
+
+
+def defaults(abstract, sympathetic=1.0, condemning=-12.0):
+    return Defaults(Estimate(abstract), sympathetic, condemning, {})
+
+
+def probe(*accuracies):
+    return Probe(list(accuracies), 200)
+
+
+def alignment(cosines, layers=34, width=2500):
+    return Alignment(by_layer(cosines, layers), width, [])
+
+
+def lens(gaps):
+    return Lens([LensReading(n, gap, 0.0, None, gap) for n, gap in enumerate(by_layer(gaps, 20))])
+
+
+def patching(pre=(0.5, 0.9), *, strict=(0.2, 0.8), post=(0.9, 0.9), stable=10):
+    """Each pair is S→C, then C→S. Attention and MLP recover 0.3 together."""
+    sites = {"resid_pre": pre, "resid_post": post, "attn_out": (0.1, 0.2), "mlp_out": (0.2, 0.1)}
+    rows = [
+        Recovery(way, site, 20, values[n], strict[n], None)
+        for site, values in sites.items()
+        for n, way in enumerate((S_TO_C, C_TO_S))
+    ]
+    return Patching(20, stable, 5, [Recovery(S_TO_C, "resid_pre", 19, -9.0, -9.0, None), *rows])
+
+
+def subspace(clean=8.0, random=(0.1, 0.1, 0.1), **shrinkages):
+    found = shrinkages | {"random 0": (0, 0, 0), "random 1": random}
+    shifts = {basis: [clean * (1 - value) for value in values] for basis, values in found.items()}
+    return Subspace([20, 25, 28], clean, shifts)
+
+
+def head_map(inside, outside_at=22):
+    """Five strong heads, `inside` of them in layers 23 to 25, and weak ones there too."""
+    layers = [23, 25, 24, 24, 23][:inside] + [outside_at] * (5 - inside)
+    strong = [HeadWrite(layer, head, (-1.0) ** head) for head, layer in enumerate(layers)]
+    return HeadMap([HeadWrite(layer, 7, 0.1) for layer in (10, 11, 24, 25)] + strong)
+
+
+def ablation(effect=0.0, null=(1.0, -3.0), removed=0.0, rise=0.0):
+    """By default, the null has a mean of -1 and a population SD of 2."""
+    effects = {"writers": effect, "both": 7.0} | {f"random {n}": value for n, value in enumerate(null)}
+    runs = {name: Ablated([], SHIFT + value) for name, value in effects.items()}
+    return HeadAblation(SHIFT, runs, Estimate(removed), Estimate(rise), 0)
+
+
+def readouts(evaluative, neutral, layers=(20,) * 9):
+    """Peaks by pair. Every second one is negative, since sizes count."""
+    pairs = [*zip(EVALUATIVE, evaluative, layers, strict=False), *zip(NEUTRAL, neutral, layers, strict=False)]
+    return Readouts({pair: by_layer({at: peak * (-1) ** n}) for n, (pair, peak, at) in enumerate(pairs)})
+
+
+def sentiment(cosines, moral_peak=0.5, layers=34):
+    return Sentiment("framing.sentiment", by_layer(cosines, layers), moral_peak, 25)
+
+
+def checkpoints(**columns):
+    return Checkpoints(
+        [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)], Protocol()
+    )

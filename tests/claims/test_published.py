@@ -1,0 +1,62 @@
+import pytest
+
+from tests.harness import run_claims
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    return run_claims(tmp_path_factory.mktemp("published"), "--claims-published")
+
+
+def with_verdict(outcome, verdict):
+    return {row["id"] for row in outcome.report["claims"] if row["verdict"] == verdict}
+
+
+def test_the_printed_figures_meet_every_rule_but_one(published):
+    assert len(with_verdict(published, "holds")) >= 50
+    assert with_verdict(published, "fails") == {"steering.steering-meets-lens"}
+    assert not with_verdict(published, "error")
+    assert published.row("steering.steering-meets-lens")["value"] == 12
+
+
+def test_no_model_is_loaded_and_no_control_judged(published):
+    assert published.report["run"]["model_loads"] == 0
+    assert not [row for row in published.report["claims"] if row["id"].startswith("controls.")]
+
+
+def test_the_cells_rebuild_the_papers_matrix(published):
+    row = published.row("steering.sand-exists")
+    assert row["notes"] == ["The 2×2 matrix: 58 both, 3 decodable only, 10 steerable only, 1 neither."]
+    assert (row["value"], row["n"]) == (10 / 72, 72)
+
+
+def test_the_mean_over_templates_gives_another_matrix(tmp_path):
+    outcome = run_claims(tmp_path, "--claims-published", "--claims-vary=aggregate=mean", "-k", "sand-exists")
+    notes = outcome.row("steering.sand-exists")["notes"]
+    assert notes == ["The 2×2 matrix: 53 both, 8 decodable only, 9 steerable only, 2 neither."]
+
+
+@pytest.mark.parametrize(
+    ("claim", "value"),
+    [
+        ("steering.sand-persists-tuned-lens", 13 / 14),
+        ("steering.probe-splits-sand", 5 / 10),
+        ("steering.largest-gap", 0.919),
+        ("framing.writers-beyond-null", 7.76),
+        ("framing.patch-asymmetric", 0.364),
+        ("framing.replicates-across-families", 1),
+    ],
+)
+def test_derived_values_are_the_papers(published, claim, value):
+    assert published.row(claim)["value"] == pytest.approx(value, rel=1e-3)
+
+
+def test_a_claim_with_no_printed_figure_gets_no_verdict(published):
+    unprinted = {"steering.patch-recovers-easy", "steering.patch-fails-hard", "framing.pt-not-causal"}
+    assert {row["verdict"] for row in published.report["claims"] if row["id"] in unprinted} == {"n/a"}
+
+
+def test_a_part_of_the_papers_pool_shows_its_value_without_a_verdict(tmp_path):
+    outcome = run_claims(tmp_path, "--claims-published", "-m", "llama31", "-k", "sand-persists")
+    row = outcome.row("steering.sand-persists-tuned-lens")
+    assert (row["verdict"], row["value"]) == ("n/a", 5 / 6)
