@@ -1,0 +1,74 @@
+"""Getting a report's figures from the cache, or else drawing them, and keeping their folder."""
+
+import contextlib
+import functools
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+from mechkit.report.figures.plans import Plan, plans
+from mechkit.report.schema import Report
+from mechkit.store.digest import code_digest, digest
+from mechkit.store.files import write_atomically
+from mechkit.store.store import Store
+
+FOLDER = "figures"
+
+
+class Drawn(NamedTuple):
+    plan: Plan
+    svg: str
+
+
+class Gallery(NamedTuple):
+    figures: list[Drawn]
+    failures: dict[str, str]
+    """Why each figure that is missing could not be drawn, by the name of its file."""
+
+
+def draw_all(report: Report, store: Store | None = None) -> Gallery:
+    gallery = Gallery([], {})
+    for plan in plans(report):
+        try:
+            gallery.figures.append(Drawn(plan, _cached(plan, store) if store else _draw(plan)))
+        except Exception as error:  # Tables can hold anything, and no picture is worth a run's verdicts.
+            gallery.failures[plan.file] = f"{type(error).__name__}: {error}"
+    return gallery
+
+
+def save(gallery: Gallery, folder: Path) -> None:
+    """Write the SVG files, and remove those of an earlier run."""
+    files = {plan.file: svg.encode() + _signature(plan.file) for plan, svg in gallery.figures}
+    for path in (folder / FOLDER).glob("*.svg"):
+        with contextlib.suppress(OSError):
+            content = path.read_bytes() if path.is_file() else b""
+            if content == files.get(path.name):
+                del files[path.name]
+            elif path.name not in files and content.endswith(_signature(path.name)):
+                path.unlink()
+    for name, content in files.items():
+        write_atomically(folder / FOLDER / name, content)
+
+
+def _signature(name: str) -> bytes:
+    """It covers the file's name, so that a copy which a user renamed to keep is no longer ours."""
+    return f"<!-- mechkit {digest(name)[:16]} -->\n".encode()
+
+
+def _cached(plan: Plan, store: Store) -> str:
+    key = digest(plan.sheet, code_digest("report/figures"), _matplotlib_version())
+    return store.record(f"{FOLDER}/{plan.kind.name}/{key}", str, lambda: _draw(plan))
+
+
+@functools.cache
+def _matplotlib_version() -> str:
+    return metadata.version("matplotlib")
+
+
+def _draw(plan: Plan) -> str:
+    from mechkit.report.figures import canvas, framing, series, steering
+
+    (painter,) = (
+        getattr(m, plan.kind.name) for m in (framing, steering, series) if plan.kind.name in vars(m)
+    )
+    return canvas.to_svg(painter, plan.sheet)
