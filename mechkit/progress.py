@@ -16,9 +16,14 @@ def show_on(stream: TextIO | None) -> None:
     _stream = stream
 
 
+def printable(text: str) -> str:
+    """Newlines and escape codes in a user's text are shown, not obeyed."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
 def notice(message: str) -> None:
     if _stream is not None:
-        tqdm.write(f"\n{message}", file=_stream)
+        tqdm.write(f"\n{printable(message)}", file=_stream)
         _stream.flush()
 
 
@@ -35,7 +40,7 @@ def track(items: Sequence[T], label: str) -> Iterable[T]:
     # A log file cannot redraw a bar, so it gets a line now and then.
     return tqdm(
         items,
-        desc=label,
+        desc=printable(label),
         file=_stream,
         leave=False,
         delay=2 if live else 30,

@@ -1,5 +1,6 @@
 """Running pytest or `mechkit` with a user's arguments, in a process of its own that starts at once."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -11,9 +12,17 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "COLUMNS": "200",
+    # Preloading causes this warning; no user sees it.
+    "PYTEST_ADDOPTS": "-W ignore::pytest.PytestAssertRewriteWarning",
+}
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["tests.preload"])
+_context.set_forkserver_preload(
+    ["tests.preload", "tests.harness", "hypothesis", "pydantic", "tabulate", "xdist.plugin"]
+)
 
 
 @dataclass
@@ -39,7 +48,7 @@ class Running:
         self._log = tempfile.NamedTemporaryFile("r", errors="replace")  # noqa: SIM115 - `wait` closes it.
         self._report = Path(report) / "claims.json"
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-        environment = inherited | {"OMP_NUM_THREADS": "1", "COLUMNS": "200"} | (env or {})
+        environment = inherited | _ENVIRONMENT | (env or {})
         task = (program, [str(word) for word in arguments], str(cwd), environment, self._log.name)
         self.process = _context.Process(target=_main, args=task)
         self.process.start()
@@ -69,6 +78,7 @@ def run_in(folder, program, *arguments, env=None):
 
 
 def _main(program, arguments, cwd, environment, log):
+    gc.freeze()  # pytest collects garbage as it ends, which takes a second with torch loaded.
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)

@@ -76,9 +76,8 @@ def _start(config: pytest.Config) -> Session:
         workers=worker.get("workercount", 0),
     )
     # A controller of remote workers may lack their GPUs.
-    run.check_settings(
-        on_this_machine=bool(worker) or all(t.startswith("popen") for t in config.getoption("tx", []))
-    )
+    measures = bool(worker) or all("popen" in spec for spec in config.getoption("tx", []))
+    run.check_settings(measures=measures, reports=not worker)
     collection = Collection(config, run)
     session = Session(collection, Judging(config, run), Reporting(config, run, collection))
     for part in session:

@@ -1,6 +1,7 @@
 """The `@claim` decorator."""
 
 import inspect
+import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -59,6 +60,10 @@ def claim(
         )
     if scope not in get_args(Scope):
         raise InputError(f"claim {id}: the scope {scope!r} is not audited, base, pair or each")
+    if not all(isinstance(text, str | None) for text in (source, rule, checkpoint)):
+        raise InputError(f"claim {id}: source, rule and checkpoint must be strings")
+    if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
+        raise InputError(f"claim {id}: the tolerance must be a number of at least 0, not {tolerance!r}")
 
     def decorate(test: F) -> F:
         statement = " ".join((inspect.getdoc(test) or "").partition("\n\n")[0].split())

@@ -1,7 +1,9 @@
 """One pytest item for each claim and subject, in an order that loads each model once."""
 
 import dataclasses
-from collections.abc import Generator, Iterable
+import os
+from collections.abc import Generator
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
@@ -28,20 +30,30 @@ class Manifest(BaseModel):
     """Every claim id that was collected, selected or not."""
     paths: list[str] = []
     """What the user asked pytest to collect, relative to its root."""
+    ignored: list[str] = []
+    """Patterns of what the user left out."""
 
     def was_due(self, old: Result) -> bool:
         """Whether this run should have had a baseline's row."""
         if (old.id, old.subject) in self.deselected:
             return False
         if old.id in self.order:
-            return any(row.id == old.id for row in self.selected.values())
-        return old.test is None or any(Path(old.test).is_relative_to(path) for path in self.paths)
+            return any(row.id == old.id and self._covers(row.test) for row in self.selected.values())
+        return self._covers(old.test)
+
+    def _covers(self, test: str | None) -> bool:
+        if test is None:
+            return True
+        places = [str(place) for place in (Path(test), *Path(test).parents)]
+        ignored = any(fnmatch(place, pattern) for place in places for pattern in self.ignored)
+        return not ignored and any(place in self.paths for place in places)
 
 
 class Collection:
     def __init__(self, config: pytest.Config, run: Run) -> None:
         self.manifest = Manifest()
         self._config, self._run = config, run
+        self._collected: list[pytest.Item] = []
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
         run, claim = self._run, claim_among(metafunc.definition.iter_markers())
@@ -69,6 +81,9 @@ class Collection:
         for item in ours:
             self._label(item)
         self._refuse_duplicates(ours)
+        self._collected = ours
+        if ours and hasattr(self._config, "workerinput"):
+            self._config.option.loadgroup = True  # The worker then tells the scheduler each item's group.
         yield  # pytest applies -k, -m and --deselect.
 
         remaining = set(items)
@@ -82,7 +97,11 @@ class Collection:
         self._config.hook.pytest_deselected(items=[item for item in items if item in dropped])
         items[:] = [item for item in items if CASE not in item.stash] + sorted(kept, key=self._rank)
 
-        self._record(ours, kept)
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Only now is the selection final: `--lf` and other plugins narrow it after us."""
+        kept = [item for item in session.items if CASE in item.stash]
+        self._record(self._collected, kept)
         for item in kept:
             if not item.stash[CASE].out_of_scope:
                 fixtures = getattr(item, "fixturenames", ())
@@ -94,8 +113,14 @@ class Collection:
         case = item.callspec.params[CASE_FIXTURE]
         assert isinstance(case, Case)
         item.stash[CASE] = case
+        # Under `-W error`, a damaged cache entry would otherwise be an error for ever.
+        item.add_marker(pytest.mark.filterwarnings("default::mechkit.store.store.CacheWarning"))
+        if hasattr(self._config, "workerinput"):
+            item.add_marker(pytest.mark.xdist_group(case.subject))
         if claim := claim_among(item.iter_markers()):
             item.extra_keyword_matches.add(claim.id)
+            if case.variation:  # So that `-k "not vary-seed"` leaves out a costly stress run.
+                item.extra_keyword_matches.add(f"vary-{case.variation.replace('=', '-')}")
             item.stash[ROW] = _blank_row(claim, case, item)
 
     def _narrow_pool(self, item: pytest.Item) -> None:
@@ -109,6 +134,7 @@ class Collection:
                 return expression.evaluate(lambda word, /, **_: any(word.lower() in name for name in names))
 
             item.stash[CASE] = dataclasses.replace(case, targets=tuple(filter(matches, case.targets)))
+        item.stash[ROW].pool = [target.name for target in item.stash[CASE].targets]
 
     def _rank(self, item: pytest.Item) -> tuple[int, str, str]:
         case, targets = item.stash[CASE], self._run.subjects.targets
@@ -117,25 +143,26 @@ class Collection:
 
     def _refuse_duplicates(self, items: list[pytest.Item]) -> None:
         seen: dict[tuple[str, str], str] = {}
-        for item in items:
-            if ROW in item.stash and not item.stash[CASE].variation:
-                if (first := seen.setdefault(_key(item), item.nodeid)) != item.nodeid:
-                    raise pytest.UsageError(f"{first} and {item.nodeid} have one claim id, {_key(item)[0]}")
+        for item in filter(_has_row, items):
+            if (first := seen.setdefault(_key(item), item.nodeid)) != item.nodeid:
+                raise pytest.UsageError(f"{first} and {item.nodeid} have one claim id, {_key(item)[0]}")
 
     def _record(self, collected: list[pytest.Item], kept: list[pytest.Item]) -> None:
         manifest, config = self.manifest, self._config
-        manifest.selected = {
-            i.nodeid: i.stash[ROW] for i in kept if ROW in i.stash and not i.stash[CASE].variation
-        }
-        manifest.deselected = set(map(_key, collected)) - set(map(_key, kept))
-        manifest.order = list(dict.fromkeys(item.stash[ROW].id for item in collected if ROW in item.stash))
-        paths = [
-            (config.invocation_params.dir / argument).resolve()
-            for argument in config.args
-            if "::" not in argument
-        ]
-        root = config.rootpath.resolve()
-        manifest.paths = [str(path.relative_to(root)) for path in paths if path.is_relative_to(root)]
+        manifest.selected = {item.nodeid: item.stash[ROW] for item in filter(_has_row, kept)}
+        manifest.deselected = set(map(_key, collected)) - set(map(_key, filter(_has_row, kept)))
+        as_written = sorted(filter(_has_row, collected), key=lambda item: (item.path, item.location[1] or 0))
+        manifest.order = list(dict.fromkeys(item.stash[ROW].id for item in as_written))
+
+        def from_root(paths: list[str]) -> list[str]:
+            here, root = config.invocation_params.dir, config.rootpath.resolve()
+            return [os.path.relpath((here / path).resolve(), root) for path in paths]
+
+        if not config.getoption("lf", False):  # It hides the tests that passed from collection.
+            manifest.paths = from_root([argument for argument in config.args if "::" not in argument])
+        manifest.ignored = from_root(
+            (config.getoption("ignore") or []) + (config.getoption("ignore_glob") or [])
+        )
 
 
 def involved(item: pytest.Item) -> list[Target]:
@@ -145,13 +172,17 @@ def involved(item: pytest.Item) -> list[Target]:
     return [*case.targets, *(target.base for target in case.targets if target.base and reads_base)]
 
 
+def _has_row(item: pytest.Item) -> bool:
+    return ROW in item.stash and not item.stash[CASE].variation
+
+
 def _key(item: pytest.Item) -> tuple[str, str]:
     return item.stash[ROW].id if ROW in item.stash else item.nodeid, item.stash[CASE].subject
 
 
 def _blank_row(claim: Claim, case: Case, item: pytest.Function) -> Result:
     return Result(
-        id=claim.id + _own_parameters(item.callspec.params.items()),
+        id=claim.id + _own_parameters(item),
         subject=case.subject,
         verdict="error",
         reason="the claim did not run to its end; a worker may have died",
@@ -165,7 +196,18 @@ def _blank_row(claim: Claim, case: Case, item: pytest.Function) -> Result:
     )
 
 
-def _own_parameters(parameters: Iterable[tuple[str, object]]) -> str:
+def _own_parameters(item: pytest.Function) -> str:
     """A claim that its author parametrises gets a row for each value."""
-    own = [str(value) for name, value in parameters if name != CASE_FIXTURE]
+    own = [
+        # Other objects may print an address, which no baseline could match.
+        str(value) if _is_plain(value) else f"{name}{item.callspec.indices[name]}"
+        for name, value in item.callspec.params.items()
+        if name != CASE_FIXTURE
+    ]
     return f"[{'-'.join(own)}]" if own else ""
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return isinstance(value, str | int | float | None)

@@ -13,8 +13,7 @@ from mechkit.plugin.claim import CASE_FIXTURE, MARK
 from mechkit.plugin.options import OPTIONS
 
 if TYPE_CHECKING:
-    pass
-
+    from mechkit.plugin.reporting import Reporting
 
 pytest_plugins = ["mechkit.plugin.fixtures"]
 
@@ -37,7 +36,11 @@ def pytest_configure(config: pytest.Config) -> None:
         _refuse_bad_settings(config)
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if CASE_FIXTURE in metafunc.fixturenames:
+        # Another hook may just have made `base` or `subject` a parameter, and so no fixture of ours.
+        metafunc.definition._fixtureinfo.prune_dependency_tree()
     if CASE_FIXTURE in metafunc.fixturenames and (session := activate(metafunc.config)):
         session.collection.parametrize(metafunc)
 
@@ -57,6 +60,14 @@ def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Any:
 
 
 @pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config: pytest.Config, specs: Any) -> None:
+    if may_hold_claims(config):
+        from mechkit.plugin.scheduling import share_folders
+
+        share_folders(config, specs)
+
+
+@pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     node.workerinput["mechkit_directory"] = str(node.config.invocation_params.dir)
 
@@ -69,19 +80,22 @@ class _Waker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if hasattr(report, "mechkit") and (session := activate(self._config)):
-            session.reporting.receive(report)
+        if hasattr(report, "mechkit_manifest"):
+            self._reporting().receive_manifest(vars(report)["mechkit_manifest"])
+        if hasattr(report, "mechkit"):
+            self._reporting().receive(report)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        if (output := getattr(node, "workeroutput", {}).get("mechkit")) and (
-            session := activate(self._config)
-        ):
-            session.reporting.receive_manifest(output)
+        if manifest := getattr(node, "workeroutput", {}).get("mechkit"):
+            self._reporting().receive_manifest(manifest)
+
+    def _reporting(self) -> Reporting:
+        if session := activate(self._config):
+            return session.reporting
+        raise pytest.UsageError(refusal(self._config))
 
 
 def _refuse_bad_settings(config: pytest.Config) -> None:
     if problem := refusal(config):
         raise pytest.UsageError(problem)
-
-

@@ -22,6 +22,7 @@ class Evidence:
 
     estimate: Estimate | None = None
     checks: list[Check] = field(default_factory=list)
+    marginal: bool = False
     notes: list[str] = field(default_factory=list)
     tables: list[tuple[str, dict[str, Rows]]] = field(default_factory=list)
     """Each with its subject."""
@@ -49,14 +50,15 @@ class Expect:
 
     def note(self, text: str) -> None:
         """Add a remark to the claim's row."""
-        self._evidence.notes.append(str(text))
+        self._evidence.notes.append(encodable(str(text)))
 
 
 class Expectation:
     """Each method raises `AssertionError` if its rule is not met, and otherwise allows another."""
 
     def __init__(self, evidence: Evidence, estimate: Estimate, label: str | None) -> None:
-        self._evidence, self._estimate, self._label = evidence, estimate, label
+        self._evidence, self._estimate = evidence, estimate
+        self._label = None if label is None else encodable(str(label))
 
     def at_least(self, bound: float) -> Self:
         return self._compare("≥", operator.ge, bound)
@@ -75,13 +77,16 @@ class Expectation:
 
     def between(self, low: float, high: float) -> Self:
         """Both ends included."""
+        low, high = _bound(low), _bound(high)
         holds = _rounded(low) <= _rounded(self._estimate.value) <= _rounded(high)
         return self._record(f"in {low:g} to {high:g}", holds, low, high)
 
     def interval_above(self, bound: float) -> Self:
+        bound = _bound(bound)
         return self._record(f"95% interval above {bound:g}", self._interval[0] > bound, bound)
 
     def interval_contains(self, point: float) -> Self:
+        point = _bound(point)
         return self._record(
             f"95% interval contains {point:g}", self._interval[0] <= point <= self._interval[1], point
         )
@@ -112,6 +117,7 @@ class Expectation:
         return Expectation(self._evidence, Estimate(self._estimate.p), "p")
 
     def _compare(self, symbol: str, holds: Callable[[float, float], bool], bound: float) -> Self:
+        bound = _bound(bound)
         return self._record(
             f"{symbol} {bound:g}", holds(_rounded(self._estimate.value), _rounded(bound)), bound
         )
@@ -121,12 +127,24 @@ class Expectation:
         self._evidence.checks.append(
             Check(label=self._label, value=value, rule=rule, holds=bool(holds), bounds=finite)
         )
+        if ends := self._estimate.interval:
+            self._evidence.marginal |= any(ends[0] < bound < ends[1] for bound in finite)
         if not holds:
             interval = (
                 f" [{', '.join(map(number, self._estimate.interval))}]" if self._estimate.interval else ""
             )
             raise RuleNotMet(f"{self._label or 'value'} is {number(value)}{interval}; needs {rule}")
         return self
+
+
+def encodable(text: str) -> str:
+    """A file name that is not UTF-8 holds characters that JSON cannot carry."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _bound(bound: Any) -> float:
+    """Every comparison with NaN is false, which would read as `fails`."""
+    return float(bound) if isinstance(bound, float) and math.isinf(bound) else _float(bound)
 
 
 def _rounded(value: float) -> float:
@@ -152,5 +170,5 @@ def _float(value: Any) -> float:
             f"`expect` takes one number, and got a {type(value).__name__}{shape}; reduce it first"
         ) from None
     if not math.isfinite(result):
-        raise NumericalError(f"the measured value is {result}, so there is no verdict")
+        raise NumericalError(f"a value or bound is {result}, so there is no verdict")
     return result

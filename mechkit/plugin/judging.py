@@ -1,6 +1,7 @@
 """From a test's outcome to a verdict, and from the verdict and the baseline back to pytest's outcome."""
 
 import functools
+import re
 import textwrap
 from collections.abc import Generator
 from dataclasses import dataclass, field
@@ -10,9 +11,10 @@ from pydantic import BaseModel
 
 from mechkit.errors import MechkitError, NotApplicable
 from mechkit.plugin.collection import CASE, ROW, involved
-from mechkit.plugin.expect import Evidence, RuleNotMet
+from mechkit.plugin.expect import Evidence, RuleNotMet, encodable
 from mechkit.plugin.run import Run
 from mechkit.plugin.selection import Case, Target
+from mechkit.progress import printable
 from mechkit.report import wording
 from mechkit.report.compare import Guard
 from mechkit.report.schema import JUDGED, Change, Result, Rows, RunInfo, Verdict
@@ -68,6 +70,7 @@ class Judging:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         error = call.excinfo.value if call.excinfo else None
         verdict, reason = _verdict(error, call.when)
+        reason = reason and encodable(reason)
         explained = verdict != "error" or isinstance(error, MechkitError)
         if CASE in item.stash and error and explained and (ROW in item.stash or verdict == "n/a"):
             # Formatting a traceback that nobody will see takes a tenth of a second for each claim.
@@ -114,7 +117,7 @@ class Judging:
         red = bool(change and change.red) if self._guard else result.verdict == "fails"
         if result.verdict == "error":
             report.outcome = "failed"
-            report.longrepr = result.reason if explained else report.longrepr
+            report.longrepr = printable(result.reason or "") if explained else report.longrepr
         elif red and not recording:
             report.outcome, report.longrepr = "failed", _failure_text(result, change)
         elif result.verdict == "n/a":
@@ -147,6 +150,8 @@ def _verdict(error: BaseException | None, phase: str) -> tuple[Verdict, str | No
     # The first line only: the rest of a failed assert may be pages of tensors.
     first_line = textwrap.shorten(str(error).partition("\n")[0], 200)
     if phase == "call" and isinstance(error, AssertionError | pytest.fail.Exception):
+        if re.search(r"^assert .*(?<![\w'\"])nan(?![\w'\"])", str(error), re.MULTILINE):
+            return "error", f"an assert met NaN, so there is no verdict ({first_line})"
         return "fails", first_line or "an assert failed"
     return "error", f"{type(error).__name__}: {first_line}"
 
@@ -163,10 +168,7 @@ def _filled(blank: Result, evidence: Evidence, verdict: Verdict, reason: str | N
     if (estimate := evidence.estimate) and result.verdict != "error":
         result.value, result.interval, result.n = estimate.value, estimate.interval, estimate.n
         result.checks = list(evidence.checks)
-    if result.interval and result.checks and result.verdict in JUDGED:
-        result.marginal = any(
-            result.interval[0] < bound < result.interval[1] for bound in result.checks[0].bounds
-        )
+    result.marginal = evidence.marginal and result.verdict in JUDGED
     result.rule = result.rule or "; ".join(
         f"{check.label or ''} {check.rule}".strip() for check in evidence.checks
     )
@@ -186,11 +188,11 @@ def _failure_text(result: Result, change: Change | None) -> str:
     if change and change.old_verdict:
         _, _, _, old, new, tolerance = wording.changes_table([change]).rows[0]
         lines.append(f"baseline: {old}; now: {new}; tolerance: {tolerance}")
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))
 
 
 def _skip(report: pytest.TestReport, item: pytest.Item, reason: str | None) -> None:
     report.outcome, report.longrepr = (
         "skipped",
-        (str(item.path), (item.location[1] or 0) + 1, f"Skipped: {reason}"),
+        (str(item.path), (item.location[1] or 0) + 1, printable(f"Skipped: {reason}")),
     )

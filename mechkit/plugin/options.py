@@ -128,7 +128,10 @@ def _from_project(file: Path, directory: Path) -> dict[str, Any]:
         table = tomllib.loads(file.read_text("utf-8-sig")).get("tool", {}).get("mechkit", {})
     except ValueError as error:
         raise InputError(f"{file}: not valid TOML ({error})") from None
-    known, found = {option.name: option for option in OPTIONS}, {}
+    if not isinstance(table, dict):
+        raise InputError(f"{file}: tool.mechkit must be a table of options, headed [tool.mechkit]")
+    known = {option.name: option for option in OPTIONS}
+    found: dict[str, Any] = {}
     for key, value in table.items():
         name, where = key.replace("_", "-").removeprefix("claims-"), f"{file}: [tool.mechkit] {key}"
         if name == "tolerances":
@@ -138,7 +141,7 @@ def _from_project(file: Path, directory: Path) -> dict[str, Any]:
             raise InputError(f"{where} is unknown; the keys are {', '.join(known)} and tolerances")
         values = value if option.repeatable and isinstance(value, list) else [value]
         kind = bool if option.metavar is None else str
-        if any(type(each) is not kind or each not in (option.choices or [each]) for each in values):
+        if any(type(v) is not kind or v == "" or v not in (option.choices or [v]) for v in values):
             raise InputError(f"{where} cannot be {value!r}; expected {option.metavar or 'true or false'}")
         if file.parent != directory and kind is str:
             values = [str(file.parent / v) if _is_path(name, v, file.parent) else v for v in values]
@@ -155,7 +158,7 @@ def _tolerances(table: Any, where: str, prefix: str = "") -> dict[str, float]:
     """An id written without quotes is a dotted key, which TOML reads as nested tables."""
     if not isinstance(table, dict):
         raise InputError(f'{where} must be a table, such as {{ "framing.it-shift-positive" = 0.05 }}')
-    found = {}
+    found: dict[str, float] = {}
     for key, value in table.items():
         if isinstance(value, dict):
             found |= _tolerances(value, where, f"{prefix}{key}.")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from mechkit import progress
-from mechkit.errors import InputError, MechkitError
+from mechkit.errors import CheckpointError, InputError, MechkitError
 from mechkit.plugin.selection import Target
 from mechkit.plugin.suite import Suite
 from mechkit.report.schema import DataInfo
@@ -19,7 +19,7 @@ class Preflight:
         self._specimen, self._suite = specimen, suite
         self._done = False
         # By the checkpoints that a claim must involve to meet it: none, one, or a pair.
-        self._problems: dict[frozenset[Target], MechkitError] = {}
+        self._problems: dict[frozenset[Target], Exception] = {}
 
     def need(self, targets: Iterable[Target], data_kinds: set[str]) -> None:
         for target in targets:
@@ -30,7 +30,7 @@ class Preflight:
         self.check()
         for involved, problem in self._problems.items():
             if involved <= set(targets):
-                raise problem.with_traceback(None)
+                raise problem.with_traceback(None) if isinstance(problem, MechkitError) else problem
 
     def check(self) -> None:
         if self._done:
@@ -59,7 +59,7 @@ class Preflight:
         except InputError as error:
             # Bad input stops the whole run: the user will mend it and start again.
             self._problems.setdefault(frozenset(), error)
-        except MechkitError as error:
+        except Exception as error:  # An unforeseen one too belongs to the claims that meet it.
             self._problems[frozenset(targets)] = error
 
     def _check_checkpoint(self, target: Target) -> None:
@@ -68,7 +68,10 @@ class Preflight:
         _ = specimen.shape, specimen.vocabulary_digest
 
     def _check_pair(self, tuned: Target, base: Target) -> None:
-        check_pair(self._specimen(tuned), self._specimen(base))
+        try:
+            check_pair(self._specimen(tuned), self._specimen(base))
+        except CheckpointError as error:
+            raise InputError(str(error)) if self._suite.run.settings.base else error from None
 
     def _check_data(self, target: Target) -> None:
         for kind in sorted(self.needed[target]) if frozenset() not in self._problems else ():

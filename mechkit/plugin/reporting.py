@@ -14,6 +14,7 @@ from mechkit.plugin.collection import Collection, Manifest
 from mechkit.plugin.judging import Message
 from mechkit.plugin.run import Run
 from mechkit.report import terminal
+from mechkit.report.compare import names_claim
 from mechkit.report.publish import publish
 from mechkit.report.schema import JUDGED, Report, Result, RunInfo, Stressed
 from mechkit.report.storage import save_baseline
@@ -32,6 +33,8 @@ class Reporting:
         self._with_traceback: dict[str | None, pytest.TestReport] = {}
         self._report: Report | None = None
         self._closing_lines: list[str] = []
+        self._collected_all = True
+        self._manifest_sent = False
         self._is_worker = hasattr(config, "workerinput")
         if run.merged:
             self._results = {(result.id, result.subject): result for result in run.merged.claims}
@@ -50,6 +53,19 @@ class Reporting:
             self._config.add_cleanup(stream.close)
             self._config.add_cleanup(lambda: progress.show_on(None))
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        # xdist goes on without a file that it cannot import.
+        self._collected_all &= not report.failed
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if self._is_worker and not self._manifest_sent:
+            # Not only at the end, which a worker may never reach.
+            vars(report)["mechkit_manifest"] = self._manifest.model_dump_json()
+            self._manifest_sent = True
+        return report
+
     def receive(self, report: pytest.TestReport) -> None:
         if self._is_worker:
             return
@@ -67,7 +83,8 @@ class Reporting:
             self._with_traceback.setdefault(result.reason, report)
 
     def receive_manifest(self, text: str) -> None:
-        self._manifest = Manifest.model_validate_json(text)
+        if not self._is_worker:
+            self._manifest = Manifest.model_validate_json(text)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
@@ -81,26 +98,30 @@ class Reporting:
             return
         if self._config.getoption("collectonly") or self._config.getoption("setuponly", False):
             return
+        if self._run.merged and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK  # The shards held no claim across checkpoints.
+        stopped = session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        partial = bool(stopped or session.shouldfail or session.shouldstop or not self._collected_all)
         if not (self._results or self._manifest.selected):
-            if self._manifest.order and session.exitstatus == pytest.ExitCode.OK and self._run.settings.save:
-                self._fail(session, "No claim was selected, so no baseline was saved.")
+            if not partial:
+                self._finish_without_claims(session)
             return
 
-        stopped = session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-        report = self._report = self._assemble(
-            partial=bool(stopped or session.shouldfail or session.shouldstop)
-        )
+        report = self._report = self._assemble(partial=partial)
         if report.run.comparison and report.run.comparison.red and not self._run.settings.save:
             self._fail(session)
         if report.count("error"):
             self._fail(session)
         elif not any(result.verdict in JUDGED for result in report.claims):
             self._fail(session, "No claim was judged.")
-        self._write(session, report)
+        self._mention_unused_tolerances()
+        if self._run.settings.save:
+            self._save_baseline(session, report, self._run.settings.save)
+        self._publish(session, report, self._run.settings.report)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
-        # pytest would print one cause once per claim. The report tells each once; the counts stay as they are.
+        # pytest would print one cause once per claim. The report tells each once, and the counts stay.
         errors = terminalreporter.stats.get("error", [])
         every_error, tracebacks = list(errors), list(self._with_traceback.values())
         errors[:] = [report for report in errors if not hasattr(report, "mechkit") or report in tracebacks]
@@ -113,7 +134,25 @@ class Reporting:
             terminalreporter.section("claims")
             terminalreporter.line(terminal.render(self._report, width))
         for line in self._closing_lines:
-            terminalreporter.line(terminal.printable(line))
+            terminalreporter.line(progress.printable(line))
+
+    def _finish_without_claims(self, session: pytest.Session) -> None:
+        """Other tests ran, and must not pass for a guard."""
+        if self._run.settings.save:
+            self._fail(session, "No claim was selected, so no baseline was saved.")
+        elif self._run.baseline:
+            name, baseline = self._run.baseline
+            if gone := sorted({old.id for old in baseline.claims if self._manifest.was_due(old)}):
+                self._fail(session, f"No claim ran, and these of {name} have vanished: {', '.join(gone)}")
+
+    def _mention_unused_tolerances(self) -> None:
+        if self._run.baseline:
+            known = [*self._manifest.order, *(old.id for old in self._run.baseline[1].claims)]
+            self._closing_lines += [
+                f"The tolerance for {pattern} in [tool.mechkit] matches no claim; check its spelling."
+                for pattern in self._run.settings.tolerances
+                if not any(names_claim(pattern, claim) for claim in known)
+            ]
 
     def _assemble(self, *, partial: bool) -> Report:
         results = dict(self._results)
@@ -124,7 +163,8 @@ class Reporting:
                 results[key] = _with_stress(results[key], stress)
 
         infos = list(self._infos.values()) or [self._run.info()]
-        info = infos[0].model_copy(
+        # A worker whose claims were all skipped has not looked at the weights.
+        info = max(infos, key=lambda i: sum(bool(s.weights) for s in i.subjects)).model_copy(
             update={"model_loads": sum(i.model_loads for i in infos), "partial": partial}
         )
         subjects = [subject.name for subject in info.subjects]
@@ -133,29 +173,30 @@ class Reporting:
             results.values(), key=lambda r: (claims.index(r.id), [*subjects, r.subject].index(r.subject))
         )
         if guard := self._run.guard(info):
-            info.comparison = guard.compare(ordered, lambda old: not partial and self._manifest.was_due(old))
+            # A merge selects nothing, so there a missing row means a missing shard.
+            info.comparison = guard.compare(
+                ordered, lambda old: not partial and bool(self._run.merged or self._manifest.was_due(old))
+            )
         return Report(run=info, claims=ordered, tables=self._tables.tidy(subjects))
 
-    def _write(self, session: pytest.Session, report: Report) -> None:
-        settings = self._run.settings
+    def _save_baseline(self, session: pytest.Session, report: Report, name: str) -> None:
         try:
-            publish(report, settings.path(settings.report), self._run.store)
-            self._closing_lines.append(f"Report: {settings.report}/claims.html, .md and .json")
-        except OSError as error:
-            self._fail(
-                session,
-                f"Cannot write the report to {settings.report} ({error.strerror}); the work is cached.",
-            )
-        try:
-            if settings.save:
-                save_baseline(report, settings.path(settings.save))
-                self._closing_lines.append(f"Baseline: {settings.save}")
+            save_baseline(report, self._run.settings.path(name))
+            self._closing_lines.append(f"Baseline: {name}")
         except MechkitError as error:
             self._fail(session, f"The baseline {error}.")
         except OSError as error:
-            self._fail(
-                session, f"Cannot write the baseline {settings.save} ({error.strerror}); the work is cached."
-            )
+            self._fail(session, f"Cannot write the baseline {name} ({error.strerror}).")
+
+    def _publish(self, session: pytest.Session, report: Report, name: str) -> None:
+        try:
+            publish(report, self._run.settings.path(name), self._run.store)
+            self._closing_lines.append(f"Report: {name}/claims.html, .md and .json")
+        except OSError as error:
+            self._fail(session, f"Cannot write the report to {name} ({error.strerror}).")
+        except KeyboardInterrupt:  # Drawing takes a while, and the verdicts can still be printed.
+            self._closing_lines.append(f"Interrupted while writing {name}; some files there are older.")
+            session.exitstatus = pytest.ExitCode.INTERRUPTED
 
     def _fail(self, session: pytest.Session, line: str | None = None) -> None:
         self._closing_lines += [line] if line else []

@@ -64,7 +64,7 @@ class Run:
     @functools.cached_property
     def bench(self) -> Bench:
         placement = self.placement
-        if self._workers and placement.device == "cuda":
+        if self._workers > 1 and placement.device == "cuda":
             placement = dataclasses.replace(
                 placement, device=f"cuda:{devices.lease_gpu(devices.gpu_count())}"
             )
@@ -74,16 +74,20 @@ class Run:
             torch.set_num_threads(max(1, torch.get_num_threads() // self._workers))
         return Bench(self.store, placement, trusted=self.settings.trust_remote_code)
 
-    def check_settings(self, *, on_this_machine: bool) -> None:
+    def check_settings(self, *, measures: bool, reports: bool) -> None:
         """Raise for what would otherwise fail only after the work is done."""
-        if self.runs_models and on_this_machine:
+        if self.runs_models and measures:
             _ = self.placement
         _ = self.baseline
+        if reports:
+            self._check_outputs()
+
+    def _check_outputs(self) -> None:
         save = self.settings.path(self.settings.save) if self.settings.save else None
         if save and save.is_dir():
             raise InputError(f"--claims-save: {save} is a folder; name a file")
         for folder in (self.settings.path(self.settings.report), *([save.parent] if save else [])):
-            nearest = next(path for path in (folder, *folder.parents) if path.exists())
+            nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
             if not nearest.is_dir() or not os.access(nearest, os.W_OK):
                 raise InputError(
                     f"cannot write to {folder}, as {nearest} is not a writable folder; name another"
@@ -110,7 +114,7 @@ class Run:
             SubjectInfo(
                 name=t.name,
                 role=t.role,
-                base=t.base and t.base.name,
+                base=t.base.name if t.base else None,
                 weights=self.preflight.weights.get(t.name),
             )
             for t in usual + own
@@ -136,6 +140,9 @@ class Run:
         else:
             return None
         baseline, data = load_report(path, table_files=False), {}
+        if self.merged:
+            refuse_incomparable(baseline.run, self.merged.run, name)
+            return name, baseline
         for kind in baseline.run.data:
             with contextlib.suppress(MechkitError):  # The claims that read it will say so.
                 data[kind] = self.suite.data(kind)

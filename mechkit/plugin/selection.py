@@ -101,10 +101,7 @@ class Subjects:
 
     def _applies(self, claim: Claim, target: Target) -> bool:
         if self._merged:
-            judged_there = {
-                result.id.partition(".")[0] for result in self._merged.claims if result.subject == target.name
-            }
-            return claim.is_pooled and claim.group in judged_there
+            return any(row.id == claim.id and target.name in row.pool for row in self._merged.claims)
         if claim.group == CONTROLS:
             return self._with_controls
         return not (self.from_registry and claim.group in PAPERS) or (

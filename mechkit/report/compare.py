@@ -33,6 +33,11 @@ def refuse_incomparable(old: RunInfo, new: RunInfo, name: str) -> None:
         )
 
 
+def names_claim(pattern: str, claim: str) -> bool:
+    """A tolerance is set by a claim's id, with or without its parameters, or by a pattern."""
+    return pattern in (claim, claim.partition("[")[0]) or fnmatchcase(claim, pattern)
+
+
 class Guard:
     def __init__(
         self,
@@ -48,7 +53,8 @@ class Guard:
         self._tolerances = tolerances or {}
         self._old = {(result.id, result.subject): result for result in baseline.claims}
         self._match = _match_subjects(baseline, run)
-        self.kind: GuardKind = kind or ("verdicts" if self._weight_differences() else "values")
+        self._same_weights = not self._weight_differences()
+        self.kind: GuardKind = kind or ("values" if self._same_weights else "verdicts")
 
     def earlier(self, result: Result) -> Result | None:
         return self._old.get((result.id, self._match.get(result.subject, result.subject)))
@@ -68,8 +74,10 @@ class Guard:
             change.kind, change.red = "error", True
         elif old is None:
             change.red = new.verdict == "fails"
+        elif set() < {self._match.get(name, name) for name in new.pool} < set(old.pool):
+            change.kind = "pool"
         elif old.verdict != new.verdict:
-            if self.kind == "values" and self._close(old, new) and _sits_on_its_bound(old, new):
+            if (self.kind == "values" or self._same_weights) and self._crossed_by_noise(old, new):
                 change.kind = "marginal"
             else:
                 change.kind, change.red = "verdict", self.kind == "values" or old.verdict == "holds"
@@ -86,9 +94,10 @@ class Guard:
         changes = [change for change in map(self.judge, results) if change]
         matched = {id(self.earlier(result)) for result in results}
         renamed = {old: new for new, old in self._match.items()}
+        left_out = self._left_out()
         for old in self._baseline.claims:
             as_named_now = old.model_copy(update={"subject": renamed.get(old.subject, old.subject)})
-            if id(old) not in matched and was_due(as_named_now):
+            if id(old) not in matched and old.subject not in left_out and was_due(as_named_now):
                 gone = Change(id=old.id, subject=old.subject, kind="vanished", red=True)
                 gone.old_verdict, gone.old_value = old.verdict, old.value
                 changes.append(gone)
@@ -96,9 +105,17 @@ class Guard:
             baseline=self._name, guard=self.kind, differences=self._differences(), changes=changes
         )
 
+    def _left_out(self) -> list[str]:
+        """The baseline's checkpoints that this run is not about. A base is missed while its twin is here."""
+        present, subjects = set(self._match.values()), self._baseline.run.subjects
+        if not any(subject.name in present for subject in subjects):
+            return []
+        present |= {subject.base for subject in subjects if subject.base and subject.name in present}
+        return [subject.name for subject in subjects if subject.name not in present]
+
     def _tolerance(self, old: Result, new: Result) -> float:
         for pattern in sorted(self._tolerances, key=lambda p: (p != new.id, -len(p))):
-            if pattern == new.id or fnmatchcase(new.id, pattern):
+            if names_claim(pattern, new.id):
                 return self._tolerances[pattern]
         exact = {self._baseline.run.dtype, self._run.dtype} <= {"float32", None}
         absolute, relative = FULL_PRECISION_TOLERANCE if exact else HALF_PRECISION_TOLERANCE
@@ -108,6 +125,20 @@ class Guard:
         if old.value is None or new.value is None:
             return old.value is new.value
         return abs(new.value - old.value) <= self._tolerance(old, new)
+
+    def _crossed_by_noise(self, old: Result, new: Result) -> bool:
+        if old.verdict not in JUDGED or new.verdict not in JUDGED or not self._close(old, new):
+            return False
+        tolerance = self._tolerance(old, new)
+        for was, now in zip(old.checks, new.checks, strict=False):
+            # The check that turned need not be the first: it may be on a p-value, or on a second quantity.
+            if was.holds != now.holds:
+                moves = [
+                    abs(a - b)
+                    for a, b in zip([was.value, *was.bounds], [now.value, *now.bounds], strict=False)
+                ]
+                return max(moves) <= tolerance and (any(moves) or old.interval != new.interval)
+        return _sits_on_its_bound(old, new)
 
     def _weight_differences(self) -> list[str]:
         old = {subject.name: subject.weights for subject in self._baseline.run.subjects}
@@ -123,7 +154,7 @@ class Guard:
             {"dtype": r.dtype, "device": r.device, **r.versions} for r in (self._baseline.run, self._run)
         )
         stack = [f"{name}: {was} → {new[name]}" for name, was in old.items() if new.get(name, was) != was]
-        return self._weight_differences() + stack
+        return [*self._weight_differences(), *stack, *(f"not in this run: {n}" for n in self._left_out())]
 
 
 def _match_subjects(baseline: Report, run: RunInfo) -> dict[str, str]:
@@ -140,7 +171,7 @@ def _match_subjects(baseline: Report, run: RunInfo) -> dict[str, str]:
 
 
 def _sits_on_its_bound(old: Result, new: Result) -> bool:
-    if old.verdict not in JUDGED or new.verdict not in JUDGED or old.value is None or new.value is None:
+    if old.value is None or new.value is None:
         return False
     low, high = sorted((old.value, new.value))
     crossed = low < high and any(low <= bound <= high for check in new.checks[:1] for bound in check.bounds)

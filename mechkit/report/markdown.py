@@ -2,9 +2,9 @@
 
 import re
 
+from mechkit.progress import printable
 from mechkit.report import wording
 from mechkit.report.schema import Report
-from mechkit.report.terminal import printable
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 # An underscore inside a word has no meaning, and claim rules are full of them.
@@ -21,8 +21,11 @@ def render(report: Report) -> str:
     ]
     if comparison := report.run.comparison:
         parts += ["## Since the baseline", escape(wording.comparison_headline(comparison))]
-        parts += [_bullets(comparison.differences), table(wording.changes_table(comparison.changes))]
-    errors = [f"In {count} claims: {cause}" for cause, count in wording.errors_by_cause(report).items()]
+        parts += [
+            _bullets([f"Differs: {d}" for d in comparison.differences]),
+            table(wording.changes_table(comparison.changes)),
+        ]
+    errors = [f"In {error}" for error in wording.errors(report)]
     without_causes = [
         r.model_copy(update={"reason": None}) if r.verdict == "error" else r for r in report.claims
     ]
@@ -54,6 +57,7 @@ def escape(text: str) -> str:
 
 
 def _bullets(items: list[str]) -> str:
+    """Each must start with a word of ours: there, `#` or `1.` would open a heading or a list."""
     return "\n".join(f"- {escape(item)}" for item in items)
 
 

@@ -60,6 +60,8 @@ class Result(_Record):
     tolerance: float | None = None
     """The least tolerance that the claim's author asks of a comparison."""
     tables: list[str] = []
+    pool: list[str] = []
+    """The checkpoints behind a claim across checkpoints."""
     test: str | None = None
     """The file that holds the claim."""
 
@@ -85,7 +87,8 @@ class DataInfo(_Record):
 class Change(_Record):
     id: str
     subject: str
-    kind: Literal["error", "vanished", "new", "verdict", "marginal", "value"]
+    kind: Literal["error", "vanished", "new", "verdict", "marginal", "value", "pool"]
+    """`pool`: a claim across checkpoints was judged on only some of the baseline's."""
     red: bool
     old_verdict: Verdict | None = None
     new_verdict: Verdict | None = None

@@ -20,14 +20,16 @@ REPORT = "claims.json"
 PREVIOUS = "claims.previous.json"
 LARGE_TABLE = 5000
 _ALWAYS_INLINE = ("framing.scores", "framing.alignment", "steering.cells")
-_TABLE_FILE = re.compile(r"[\w.-]+\.[0-9a-f]{12}\.csv")
+_TABLE_FILE = re.compile(r"[A-Za-z0-9_.-]{1,200}\.[0-9a-f]{12}\.csv")
 # A spreadsheet would run a cell that starts like a formula.
 _FORMULA = ("=", "+", "-", "@", "'", "\t", "\r")
 
 
 def load_report(path: str | Path, *, table_files: bool = True) -> Report:
     """Open a report, a report's folder or a baseline of any released format, with the CSV files it names."""
-    path = Path(path) / REPORT if Path(path).is_dir() else Path(path)
+    path = Path(path)
+    with contextlib.suppress(OSError):  # Reading it will say what is wrong.
+        path = path / REPORT if path.is_dir() else path
     stored = parse_json(read_text(path), path)
     version = stored.get("format") if isinstance(stored, dict) else None
     if type(version) is not int or version < 1:
@@ -138,7 +140,7 @@ def _write_table(folder: Path, name: str, rows: Rows) -> TableFile:
     checksum = hashlib.sha256(content).hexdigest()
     # Named by content, so that an earlier report's file is never overwritten.
     file = TableFile(
-        name=f"{re.sub(r'[^A-Za-z0-9_.-]', '-', name)}.{checksum[:12]}.csv",
+        name=f"{re.sub(r'[^A-Za-z0-9_.-]', '-', name)[:200]}.{checksum[:12]}.csv",
         sha256=checksum,
         text_columns=texts,
     )
@@ -153,6 +155,7 @@ def _read_table(folder: Path, file: TableFile) -> Rows:
             f"{folder}: the report names the table {file.name!r}, which is missing; copy its whole folder"
         )
     content = path.read_bytes()
+    csv.field_size_limit(max(csv.field_size_limit(), len(content)))
     if hashlib.sha256(content).hexdigest() != file.sha256:
         raise InputError(f"{path}: it has changed since the report was written; restore it")
     try:
@@ -163,7 +166,7 @@ def _read_table(folder: Path, file: TableFile) -> Rows:
             }
             for row in csv.DictReader(io.StringIO(content.decode(), newline=""))
         ]
-    except (ValueError, TypeError, AttributeError, csv.Error):
+    except (ValueError, TypeError, AttributeError, RecursionError, csv.Error):
         raise InputError(
             f"{path}: it does not match the columns that the report states; restore both"
         ) from None

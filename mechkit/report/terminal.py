@@ -4,6 +4,7 @@ import textwrap
 
 from tabulate import tabulate
 
+from mechkit.progress import printable
 from mechkit.report import wording
 from mechkit.report.schema import Comparison, Report
 
@@ -14,12 +15,11 @@ def render(report: Report, width: int) -> str:
     """Claims in error are left out of the table: each cause is told once, below it."""
     shown = [result for result in report.claims if result.verdict != "error"]
     tables = wording.claims_table(report, shown), wording.series_table(report), wording.fragile_table(report)
-    errors = wording.errors_by_cause(report)
     parts = [
         *(table(each, width) for each in tables),
         "\n".join(f"Note: {printable(note)}" for note in wording.notes(report)),
         render_comparison(report.run.comparison, width, with_errors=False) if report.run.comparison else "",
-        "\n".join(f"ERROR in {count} claims: {printable(cause)}" for cause, count in errors.items()),
+        "\n".join(f"ERROR in {printable(error)}" for error in wording.errors(report)),
         "\n".join(
             [printable(f"{wording.tally(report)} ({wording.setting(report)})"), *wording.cautions(report)]
         ),
@@ -38,13 +38,9 @@ def table(content: wording.Table, width: int) -> str:
     if not content.rows:
         return ""
     headers, *rows = ([printable(cell) for cell in row] for row in (content.headers, *content.rows))
-    widths = [max(map(len, column)) for column in zip(headers, *rows, strict=True)]
+    padded = [f"{header}  " for header in headers]  # As tabulate does.
+    widths = [max(map(len, column)) for column in zip(padded, *rows, strict=True)]
     while sum(widths) + 2 * len(widths) > width and max(widths[3:], default=0) > _NARROWEST_COLUMN:
         widths[widths.index(max(widths[3:]), 3)] -= 1
     wrapped = [[textwrap.fill(cell, room) for cell, room in zip(row, widths, strict=True)] for row in rows]
     return tabulate(wrapped, headers, disable_numparse=True)
-
-
-def printable(text: str) -> str:
-    """Newlines and escape codes in a user's text are shown, not obeyed."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -1,5 +1,6 @@
 """The phrases and small tables that the terminal, the Markdown and the HTML report share."""
 
+import itertools
 import shlex
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -24,6 +25,10 @@ def number(value: float | None) -> str:
         if 0.005 <= abs(value) < 10
         else f"{value:.2g}"
     )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def measured(result: Result) -> str:
@@ -64,13 +69,10 @@ def cautions(report: Report) -> list[str]:
             "PARTIAL: the run stopped early, and claims are missing. Run it again to resume from the cache."
         )
     if report.run.stand_in:
+        green = ' Green means "as in the baseline", not "the papers are right".'
         found.append(
-            "The default model is a small stand-in, not one of the papers' checkpoints, and many claims fail on it."
-            + (
-                ' Green means "as in the baseline", not "the papers are right".'
-                if report.run.comparison
-                else ""
-            )
+            "The default model is a small stand-in, not one of the papers' checkpoints, "
+            f"and many claims fail on it.{green if report.run.comparison else ''}"
         )
     return found
 
@@ -131,9 +133,7 @@ def series_table(report: Report) -> Table:
         results = [by_key.get((claim, name)) for name in series]
         present = [result for result in results if result]
         if len(present) > 1:
-            turns = [
-                names[b.subject] for a, b in zip(present, present[1:], strict=False) if a.verdict != b.verdict
-            ]
+            turns = [names[b.subject] for a, b in itertools.pairwise(present) if a.verdict != b.verdict]
             cells = [f"{r.verdict} {number(r.value)}".strip() if r else "" for r in results]
             rows.append([claim, *cells, ", ".join(turns)])
     return Table(["claim", *(names[name] for name in series), "verdict changes at"], rows)
@@ -141,15 +141,12 @@ def series_table(report: Report) -> Table:
 
 def comparison_headline(comparison: Comparison) -> str:
     red = sum(change.red for change in comparison.changes)
-    state = f"RED: {red} of {len(comparison.changes)} changes count" if red else "green"
-    moved = (
-        ""
-        if red
-        else f"; {len(comparison.changes)} changes do not count"
-        if comparison.changes
-        else "; nothing moved"
-    )
-    return f"Against the baseline {comparison.baseline} (guard: {comparison.guard}): {state}{moved}."
+    changes = counted(len(comparison.changes), "change")
+    if red:
+        state = f"RED: {red} of {changes} counted"
+    else:
+        state = f"green; {changes} not counted" if comparison.changes else "green; nothing moved"
+    return f"Against the baseline {comparison.baseline} (guard: {comparison.guard}): {state}."
 
 
 def changes_table(changes: Iterable[Change]) -> Table:
@@ -160,8 +157,14 @@ def changes_table(changes: Iterable[Change]) -> Table:
         return f"{verdict or ''} {'' if value is None else f'{value:.5g}'}".strip()
 
     rows = [
-        [c.id, names[c.subject], f"{c.kind} (red)" if c.red else c.kind]
-        + [state(c.old_verdict, c.old_value), state(c.new_verdict, c.new_value), number(c.tolerance)]
+        [
+            c.id,
+            names[c.subject],
+            f"{c.kind} (red)" if c.red else c.kind,
+            state(c.old_verdict, c.old_value),
+            state(c.new_verdict, c.new_value),
+            number(c.tolerance),
+        ]
         for c in ordered
     ]
     return Table(["claim", "checkpoint", "change", "old", "new", "tolerance"], rows)
@@ -170,6 +173,16 @@ def changes_table(changes: Iterable[Change]) -> Table:
 def errors_by_cause(report: Report) -> dict[str, int]:
     reasons = [result.reason or "unknown cause" for result in report.claims if result.verdict == "error"]
     return {reason: reasons.count(reason) for reason in reasons}
+
+
+def errors(report: Report) -> list[str]:
+    """Each cause once, after the claims that met it: by name if they are few."""
+    names, lines = subject_names(report), []
+    for cause, count in errors_by_cause(report).items():
+        met = [r for r in report.claims if r.verdict == "error" and (r.reason or "unknown cause") == cause]
+        named = ", ".join(f"{result.id} on {names[result.subject]}" for result in met)
+        lines.append(f"{named if count <= 3 else counted(count, 'claim')}: {cause}")
+    return lines
 
 
 def notes(report: Report) -> dict[str, list[str]]:
