@@ -130,7 +130,7 @@ RULES = {
     ),
     "framing.readout-every-pair": Rule(lambda x: readouts([0.9, 0.25 + x], [0.1, 0.25]), [0.01], [0]),
     "framing.readout-peaks-in-band": Rule(
-        lambda x: readouts([0.3] * 8, [0.1], [15, 27, 20, 20, 20, 20][: round(8 * x)] + [14, 28, 33]),
+        lambda x: readouts([0.3] * 8, [0.1], [15, 27, *[20] * round(8 * x - 2), 14, 28, 33]),
         [0.75],
         [0.625],
         not_applicable=[readouts([], [0.1])],

@@ -1,0 +1,294 @@
+"""The steering study's figures against `model.generate` and plain hooks."""
+
+import dataclasses
+import functools
+import itertools
+import re
+from statistics import fmean
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from mechkit.methods import mlp_probe
+from mechkit.methods.lenses import fit_diagonal, split_rows
+from mechkit.studies.protocol import PROFILES
+from mechkit.studies.steering import (
+    baselines,
+    geometry,
+    lens,
+    patching,
+    probe,
+    sweep,
+    testbed,
+    transfer,
+    tuned,
+)
+from tests.studies.plain import Plain
+
+LAYERS = [1, 3]
+assert_close = functools.partial(torch.testing.assert_close, atol=1e-4, rtol=1e-4)
+
+
+class Notebook(Plain):
+    def prompts(self, template, pairs):
+        return [self.encode(template.text.replace("{X}", pair.input), bos=True) for pair in pairs]
+
+    def accuracy(self, prompts, pairs, edits=None, *, prompt_only=None, new_tokens=3, pattern="{}"):
+        """`prompt_only` holds edits for each prompt."""
+        correct = []
+        for ids, pair, own in zip(prompts, pairs, prompt_only or [None] * len(pairs), strict=True):
+            text = self.generate(ids, new_tokens, edits, prompt_only=own)
+            correct.append(any(re.search(pattern.format(answer), text.lower()) for answer in pair.answers))
+        return fmean(correct)
+
+    def top10(self, residuals, pairs, space=" "):
+        """By layer, from [pairs, layers, width]."""
+        top = self.lens(residuals).topk(10).indices.tolist()
+        wanted = [{self.encode(space + answer)[0] for answer in pair.answers} for pair in pairs]
+        hits = [[bool(w & set(ids)) for ids in row] for w, row in zip(wanted, top, strict=True)]
+        return np.mean(hits, axis=0).tolist()
+
+    def unsteered(self, task):
+        """[templates, pairs, LAYERS, width]"""
+        return torch.stack([self.read(self.prompts(t, task.pairs))[:, LAYERS] for t in task.templates])
+
+
+@pytest.fixture(scope="module")
+def plain(llama):
+    return Notebook(llama)
+
+
+@pytest.fixture(scope="module")
+def one(steering):
+    return steering.on(steering.data[0])
+
+
+def sized(study, **sizes):
+    return dataclasses.replace(study, sizes=dataclasses.replace(study.sizes, **sizes))
+
+
+def adding(vectors, layer, strength):
+    return {("resid_post", layer): lambda x: x + strength * vectors[LAYERS.index(layer)]}
+
+
+def steered_accuracy(plain, study, target, vectors, layer, strength, **options):
+    pairs = testbed.split(study).test
+    prompts = plain.prompts(study.data.templates[target], pairs)
+    return plain.accuracy(prompts, pairs, adding(vectors, layer, strength), **options)
+
+
+@pytest.mark.parametrize(
+    ("profile", "pairs", "sizes"), [("paper", 80, (15, 50)), ("quick", 80, (8, 10)), ("paper", 10, (6, 4))]
+)
+def test_a_short_list_shrinks_the_split(profile, pairs, sizes):
+    assert testbed.split_sizes(pairs, PROFILES[profile]) == sizes
+
+
+def test_demonstrations_are_five_and_never_the_query_or_a_test_input(one, plain):
+    (extraction, test, _), template = testbed.split(one), one.data.templates[0]
+    assert not set(extraction) & set(test)
+    for query in extraction + test:
+        (ids,) = testbed.five_shot_prompts(one, template, [query])
+        *shown, last = plain.tokenizer.decode(ids).removeprefix("<bos>").split("\n")
+        allowed = {f"{p.input} -> {p.output}" for p in one.data.pairs if p not in [query, *test]}
+        assert (ids[0], last) == (plain.tokenizer.bos_token_id, f"{query.input} ->")
+        assert len(shown) == len(set(shown) & allowed) == 5
+
+
+def test_a_function_vector_is_the_mean_with_demonstrations_minus_the_mean_without(one, plain):
+    pairs = testbed.split(one).extraction
+    for template, found in zip(one.data.templates, sweep.function_vectors(one), strict=True):
+        shown = plain.read(testbed.five_shot_prompts(one, template, pairs)).mean(0)
+        assert_close(found, (shown - plain.read(plain.prompts(template, pairs)).mean(0))[LAYERS])
+
+
+def test_baselines_are_unsteered_generations_on_the_test_inputs(one, plain):
+    pairs, templates = testbed.split(one).test, one.data.templates
+    alone = [plain.accuracy(plain.prompts(t, pairs), pairs) for t in templates]
+    shown = [plain.accuracy(testbed.five_shot_prompts(one, t, pairs), pairs) for t in templates]
+    assert baselines.task_zero_shot(one).accuracies == alone != shown
+    assert baselines.task_five_shot(one).accuracies == shown
+
+
+def test_the_sweep_tries_the_grid_and_then_refines_each_layers_best_strength(one, plain):
+    vectors = sweep.function_vectors(one)
+    for t in (0, 2):
+        expected = {}
+        for layer in LAYERS:
+            grid = {a: steered_accuracy(plain, one, t, vectors[t], layer, a) for a in (1, 3)}
+            best = max(grid, key=grid.get)
+            grid |= {
+                a: steered_accuracy(plain, one, t, vectors[t], layer, a) for a in (best - 0.25, best + 0.25)
+            }
+            expected |= {(layer, strength): accuracy for strength, accuracy in grid.items()}
+        found = sweep.task_iid(one)[t]
+        assert {(trial.layer, trial.strength): trial.accuracy for trial in found.trials} == expected
+        assert found.best().accuracy == max(expected.values()) > min(expected.values())
+
+
+def test_ties_go_to_the_earliest_layer_and_the_choosing_half_decides():
+    trials = [sweep.Trial(3, 1, 0.9, 0.5), sweep.Trial(1, 2, 0.1, 0.5), sweep.Trial(1, 1, 1.0, 0.4)]
+    assert sweep.Sweep(trials).best() == trials[1]
+
+
+@pytest.mark.parametrize("variation", ["inject=prompt_only", "match=whole_word", "selection=held_out"])
+def test_variations_of_the_sweep_do_what_they_say(one, plain, variation):
+    study, vectors, pairs = one.varied(variation), sweep.function_vectors(one)[1], testbed.split(one).test
+    pairs = [pairs[n] for n in testbed.halves(study)[1]]
+    assert len(pairs) == (3 if "held_out" in variation else 6)
+    prompts = plain.prompts(one.data.templates[1], pairs)
+    for trial in sweep.task_iid(study)[1].trials[:4]:
+        edits = adding(vectors, trial.layer, trial.strength)
+        options = {
+            "inject=prompt_only": {"prompt_only": [edits] * 6},
+            "match=whole_word": {"edits": edits, "pattern": r"\b{}\b"},
+        }
+        assert trial.accuracy == plain.accuracy(prompts, pairs, **options.get(variation, {"edits": edits}))
+
+
+def test_a_cell_sums_up_its_templates(steering, one):
+    best, alone = sweep.accuracies(sweep.task_iid(one)), baselines.task_zero_shot(one).accuracies
+    cell = sweep.iid(steering).cells[0] | baselines.zero_shot(steering).cells[0]
+    assert (cell["iid_mean"], cell["iid_best"], cell["zero_shot"]) == (fmean(best), max(best), fmean(alone))
+    assert cell["harmed"] == np.less(best, alone).sum()
+
+
+def test_transfer_steers_the_targets_prompts_with_the_sources_vector(one, plain):
+    vectors, found = sweep.function_vectors(one), transfer.task_transfer(one)
+    for source, target in ((0, 2), (2, 1)):
+        names = f"T{source + 1}", f"T{target + 1}"
+        best = [
+            max(steered_accuracy(plain, one, target, vectors[source], n, a) for a in (1, 3)) for n in LAYERS
+        ]
+        points = [point for point in found.points if (point.source, point.target) == names]
+        (pair,) = (pair for pair in found.pairs if (pair.source, pair.target) == names)
+        assert [point.accuracy for point in points] == best
+        assert (pair.accuracy, pair.source_iid) == (max(best), sweep.task_iid(one)[source].best().accuracy)
+        cosines = torch.cosine_similarity(vectors[source], vectors[target])
+        assert_close(torch.tensor([point.cosine for point in points]), cosines)
+        assert_close(torch.tensor([point.source_norm for point in points]), vectors[source].norm(dim=-1))
+    assert {(pair.source, pair.target) for pair in found.pairs if pair.same_style} == {
+        ("T1", "T2"),
+        ("T2", "T1"),
+    }
+
+
+def test_the_summaries_of_transfer_follow_from_its_rows(steering):
+    found, shape = transfer.transfer(steering), geometry.geometry(steering)
+    by_task = [[pair for pair in found.pairs if pair.task == task.name] for task in steering.data]
+    gaps = [fmean(pair.accuracy - pair.source_iid for pair in pairs) for pairs in by_task]
+    styles = [[pair.accuracy for pair in found.pairs if pair.same_style is same] for same in (True, False)]
+    assert found.gap.value == pytest.approx(fmean(gaps))
+    assert found.style_difference.p == pytest.approx(stats.ttest_ind(*styles).pvalue)
+
+    cosines, scores = np.array([(point.cosine, point.accuracy) for point in shape.points]).T
+    tasks = np.array([point.task == "antonym" for point in shape.points])
+    assert len(scores) == (6 + 2) * len(LAYERS)
+    assert shape.cosine_r.value == pytest.approx(np.corrcoef(cosines, scores)[0, 1])
+    assert shape.task_r2.value == pytest.approx(np.corrcoef(tasks, scores)[0, 1] ** 2)
+
+
+@pytest.mark.parametrize(("lens_token", "space"), [("in_context", " "), ("bare", "")])
+def test_the_lens_looks_for_any_answers_first_token_in_the_top_ten(one, plain, lens_token, space):
+    expected = [plain.top10(residuals, one.data.pairs, space) for residuals in plain.unsteered(one.data)]
+    assert lens.task_lens(one.varied(f"lens_token={lens_token}")).top10 == expected
+    assert np.max(expected) > 0
+
+
+def test_padded_prompts_read_position_minus_one_of_a_right_padded_batch(one, plain):
+    padded = one.varied("position=padded")
+    for template, found in zip(one.data.templates, lens.unsteered(padded), strict=True):
+        texts = [template.fill(pair.input) for pair in one.data.pairs]
+        batch = plain.tokenizer(texts, padding=True, padding_side="right", return_tensors="pt")
+        assert not batch.attention_mask.all()
+        output = plain.model(batch.input_ids, output_hidden_states=True)
+        assert_close(found[:, 0], output.hidden_states[2][:, -1])
+        assert_close(plain.lens(found[:, -1]), output.logits[:, -1])
+
+
+def test_sentiment_flip_enters_the_matrix_by_its_polarity(steering, plain):
+    task, table = steering.data[1], plain.model.model.embed_tokens.weight
+    firsts = [[plain.encode(f" {text}")[0] for text in (pair.input, pair.output)] for pair in task.pairs]
+    positive, negative = table[torch.tensor(firsts)].mean(0)
+    residuals = plain.unsteered(task)
+    polarity = (plain.model.model.norm(residuals) @ (negative - positive) > 0).double().mean(1)
+    ordinary, flip = lens.logit_lens(steering).cells
+    assert flip["lens"] == polarity.max() != flip["lens_first_token"]
+    assert flip["lens_first_token"] == max(max(plain.top10(x, task.pairs)) for x in residuals)
+    assert ordinary["lens"] == ordinary["lens_first_token"]
+
+
+def test_a_delta_compares_the_steered_lens_with_the_same_layer_unsteered(one, plain):
+    expected, pairs = {}, one.data.pairs
+    for t, template in enumerate(one.data.templates):
+        best, prompts = sweep.task_iid(one)[t].best(), plain.prompts(template, pairs)
+        edits = adding(sweep.function_vectors(one)[t], best.layer, best.strength)
+        before, after = (plain.top10(plain.read(prompts, edits=each), pairs) for each in (None, edits))
+        expected |= {(template.id, n): after[n] - before[n] for n in LAYERS if n >= best.layer}
+    assert {(row.template, row.layer): row.delta for row in lens.task_deltas(one)} == expected
+    assert any(expected.values())
+
+
+@pytest.mark.parametrize("kind", ["vectors", "zero_shot"])
+def test_patching_writes_the_clean_runs_residual_into_the_corrupt_run(one, plain, kind):
+    found = patching.task_patching(one.varied(f"steering_patch={kind}"))
+    vectors, pairs, templates = sweep.function_vectors(one), testbed.split(one).test, one.data.templates
+    assert len({(row.source, row.target) for row in found if row.source != row.target}) == 5
+    assert len({row.recovery for row in found}) > 1
+    for row in found:
+        source, target = (int(name[1:]) - 1 for name in (row.source, row.target))
+        prompts, best = plain.prompts(templates[target], pairs), sweep.task_iid(one)[target].best()
+        if kind == "vectors":
+            clean = plain.read(prompts, edits=adding(vectors[target], best.layer, best.strength))
+            corrupt = {"edits": adding(vectors[source], best.layer, best.strength)}
+        else:
+            clean, corrupt = plain.read(plain.prompts(templates[source], pairs)), {"new_tokens": 1}
+        patches = [{("resid_post", row.layer): lambda _, x=x: x} for x in clean[:, row.layer]]
+        assert row.recovery == plain.accuracy(prompts, pairs, prompt_only=patches, **corrupt)
+
+
+def test_one_translator_serves_all_tasks_and_the_last_layer_has_no_dialect(steering, plain):
+    by_task = [plain.unsteered(task) for task in steering.data]
+    early, final = torch.cat([x.flatten(0, 1) for x in by_task]).unbind(1)
+    translator, held_out = fit_diagonal(early, final), split_rows(len(early), 42)[1]
+    before, after = [], []
+    for task, residuals in zip(steering.data, by_task, strict=True):
+        moved = torch.stack([translator(residuals[:, :, 0]), residuals[:, :, 1]], dim=2)
+        before += [plain.top10(x, task.pairs) for x in residuals]
+        after += [plain.top10(x, task.pairs) for x in moved]
+
+    found = tuned.tuned_lens(steering)
+    assert [reading.top10 for reading in found.readings] == list(itertools.chain(*after))
+    assert found.gain.value == pytest.approx(np.subtract(after, before).mean())
+    errors = [float((x - final)[held_out].square().mean()) for x in (translator(early), early)]
+    (dialect,) = found.dialect
+    assert (dialect.depth, dialect.mse_reduction) == (0.5, pytest.approx(1 - errors[0] / errors[1], abs=1e-4))
+
+
+def test_vocabulary_projection_counts_spaced_and_bare_answers_in_the_top_fifty(steering, one, plain):
+    answers = {space + answer for pair in one.data.pairs for answer in pair.answers for space in ("", " ")}
+    top = plain.lens(sweep.function_vectors(one)).topk(50).indices
+    shares = torch.isin(top, torch.tensor([plain.encode(answer)[0] for answer in answers])).sum(-1) / 50
+    found = [row.logit_lens for row in tuned.vocabulary(steering).projections if row.task == "antonym"]
+    assert found == pytest.approx(shares.T.flatten().tolist())
+
+
+def test_the_probe_is_tested_on_unseen_inputs_and_its_control_shuffles_the_answers(one, plain, monkeypatch):
+    given = []
+    monkeypatch.setattr(mlp_probe, "mlp_top_k", lambda *data, **sizes: given.append(data) or len(given))
+    found = probe.task_probe.function(one)[1]
+    (train, test), x = split_rows(14, 42), plain.unsteered(one.data)[:, :, 1]
+    answers = torch.tensor([[plain.encode(f" {a}")[0] for a in pair.answers] for pair in one.data.pairs])
+    shuffled = answers[np.random.default_rng(1234).permutation(14)]
+    for call, labels in ((found.real, answers), (found.control, shuffled)):
+        seen = x[:, train].flatten(0, 1), labels[train, 0].repeat(3)
+        assert_close(given[call - 1], (*seen, x[:, test].flatten(0, 1), labels[test].repeat(3, 1)))
+
+
+def test_the_quick_probe_ranks_the_answers_among_a_few_other_tokens(one):
+    whole, among_all, among_none = (
+        probe.task_probe(sized(one, probe_other_tokens=n)) for n in (None, 999, 0)
+    )
+    assert among_all == whole != among_none == [probe.Probed(layer, 1.0, 1.0) for layer in LAYERS]
