@@ -50,9 +50,8 @@ def _run(words: list[str]) -> int:
     for module in (audit, listing, reports, cache):
         module.add_commands(commands)
 
-    if words[:1] == ["audit"]:
-        # Subparsers cannot take positionals between options, nor leave unknown options to pytest.
-        return audit.run(*commands.choices["audit"].parse_known_intermixed_args(words[1:]))
+    if words[:1] == ["audit"]:  # It alone has a use for arguments that it does not know.
+        return audit.run(*parser.parse_known_args(words))
     arguments = parser.parse_args(words)
     if arguments.version:
         from importlib.metadata import version

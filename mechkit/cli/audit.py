@@ -74,10 +74,11 @@ def plugin_arguments(arguments: argparse.Namespace) -> list[str]:
 
 
 def run(arguments: argparse.Namespace, unknown: list[str]) -> int:
-    # argparse takes an unknown option that holds a space for a positional.
-    unknown = unknown + [word for word in arguments.models if word.startswith("-")]
-    models = [f"--claims-model={word}" for word in arguments.models if not word.startswith("-")]
-    return packaged.run_pytest([*models, *plugin_arguments(arguments), *arguments.passed, *unknown])
+    # argparse leaves a model after an option among the unknown, and takes an option with a space for a model.
+    words = [*arguments.models, *unknown]
+    models = [f"--claims-model={word}" for word in words if not word.startswith("-")]
+    options = [word for word in words if word.startswith("-")]
+    return packaged.run_pytest([*models, *plugin_arguments(arguments), *arguments.passed, *options])
 
 
 class _PassOn(argparse.Action):

@@ -34,7 +34,7 @@ _INTRODUCTION = """\
 # The claims
 
 `-k CLAIM-ID` runs one claim, and `-m framing`, `-m steering` or `-m controls` a group. The rule decides the
-verdict; the published figure stands beside it in the report. A claim whose precondition is absent is `n/a`."""
+verdict, and the published figure stands beside it. A claim whose precondition is absent is `n/a`."""
 
 _ABOUT_CHECKPOINTS = "`-m FAMILY` runs a family's checkpoints, with the papers' claims about each."
 
