@@ -1,0 +1,99 @@
+"""Random models in real shapes, and a tokenizer for them, made without the network."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from fixtures.testbeds import DATA
+from mechkit.engine.interface import Engine
+from mechkit.engine.start import start_engine
+from mechkit.models.shape import Shape, load_config, shape_of
+from mechkit.studies.framing.testbed import MORAL_PROMPT
+from mechkit.studies.specimen import Specimen
+
+_SIZES = (
+    "num_hidden_layers",
+    "hidden_size",
+    "intermediate_size",
+    "num_attention_heads",
+    "num_key_value_heads",
+    "head_dim",
+    "vocab_size",
+)
+GEMMA3_4B = dict(zip(_SIZES, (34, 2560, 10240, 8, 4, 256, 262_208), strict=True)) | {
+    "model_type": "gemma3_text",
+    "sliding_window": 1024,
+}
+LLAMA31_8B = dict(zip(_SIZES, (32, 4096, 14336, 32, 8, 128, 128_256), strict=True)) | {"model_type": "llama"}
+# With enough heads for the head ablation to run.
+TINY = dict(zip(_SIZES, (4, 32, 64, 8, 4, 4, 4096), strict=True))
+
+# About as many tokens per word of the bundled texts as a real tokenizer gives.
+_VOCABULARY = 4096
+_SPECIAL = ["<eos>", "<bos>", "<start_of_turn>", "<end_of_turn>"]
+_CHAT = "<bos><start_of_turn>user\n{{ messages[0]['content'] }}<end_of_turn>\n<start_of_turn>model\n"
+
+
+@functools.cache
+def tokenizer() -> Any:
+    """Byte-level BPE, trained on the bundled data."""
+    files = [*sorted(DATA.glob("framing/*.jsonl")), DATA / "steering/pairs.csv"]
+    texts = [file.read_text("utf-8").replace(",", ", ") for file in files]
+    texts += [MORAL_PROMPT, (DATA / "steering/templates.tsv").read_text("utf-8")] * 20
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=_VOCABULARY,
+        special_tokens=_SPECIAL,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train_from_iterator(texts, trainer)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<bos>", eos_token="<eos>", chat_template=_CHAT
+    )
+
+
+def save_outline(shape: dict[str, Any], folder: Path, seed: int = 0) -> Path:
+    """A checkpoint without weights. `seed` will make them, and gives the checkpoint its own identity."""
+    config = AutoConfig.for_model(**shape, eos_token_id=0, bos_token_id=1, pad_token_id=None, seed=seed)
+    config.save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+    return folder
+
+
+def save_tiny(folder: Path) -> Path:
+    config = AutoConfig.from_pretrained(save_outline(LLAMA31_8B | TINY, folder))
+    random_model(config, "cpu", "float32").save_pretrained(folder)
+    return folder
+
+
+@torch.no_grad()
+def random_model(config: Any, device: str, dtype: str) -> Any:
+    """Made on the device. Its weights are exact in bf16, so they are the same in either dtype."""
+    with torch.device(device):
+        model = AutoModelForCausalLM.from_config(config, dtype=getattr(torch, dtype))
+    generator = torch.Generator(device).manual_seed(config.seed)
+    for weight in model.parameters():
+        if weight.ndim == 2:
+            drawn = torch.empty_like(weight, dtype=torch.bfloat16)
+            weight.copy_(drawn.normal_(std=weight.shape[1] ** -0.5, generator=generator))
+    return model.eval().requires_grad_(False)
+
+
+class RandomSpecimen(Specimen):
+    """The checkpoint of `save_outline`."""
+
+    @functools.cached_property
+    def shape(self) -> Shape:
+        return shape_of(load_config(self.checkpoint))
+
+    def _start(self) -> Engine:
+        placement = self.bench.placement
+        model = random_model(load_config(self.checkpoint), placement.device, placement.dtype)
+        return start_engine(model, self.name, self.tokens.raw(MORAL_PROMPT, bos=True))
