@@ -86,15 +86,15 @@ class Collection:
             self._config.option.loadgroup = True  # The worker then tells the scheduler each item's group.
         yield  # pytest applies -k, -m and --deselect.
 
-        remaining = set(items)
-        for item in ours:
-            if item in remaining and item.stash[CASE].pooled:
+        remaining = [item for item in items if CASE in item.stash]
+        for item in remaining:
+            if item.stash[CASE].pooled:
                 self._narrow_pool(item)
-        kept = [item for item in ours if item in remaining and item.stash[CASE].targets]
+        kept = [item for item in remaining if item.stash[CASE].targets]
         judged = {_key(item) for item in kept if not item.stash[CASE].variation}
         kept = [item for item in kept if _key(item) in judged]
-        dropped = set(ours) - set(kept)
-        self._config.hook.pytest_deselected(items=[item for item in items if item in dropped])
+        dropped = set(remaining) - set(kept)
+        self._config.hook.pytest_deselected(items=[item for item in remaining if item in dropped])
         items[:] = [item for item in items if CASE not in item.stash] + sorted(kept, key=self._rank)
 
     @pytest.hookimpl(tryfirst=True)

@@ -132,7 +132,9 @@ class Reporting:
         if self._report:
             width = shutil.get_terminal_size((_WIDTH_OF_A_LOG, 24)).columns
             terminalreporter.section("claims")
-            terminalreporter.line(terminal.render(self._report, width))
+            # Where the terminal lacks a character, pytest escapes all that it was given, newlines too.
+            for line in terminal.render(self._report, width).splitlines():
+                terminalreporter.line(line)
         for line in self._closing_lines:
             terminalreporter.line(progress.printable(line))
 

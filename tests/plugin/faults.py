@@ -1,0 +1,71 @@
+"""For `-p`: logs a run's work to `FAULT_LOG`, and causes the fault named by `FAULT=KIND:NUMBER`."""
+
+import itertools
+import os
+import resource
+import signal
+from pathlib import Path
+
+import pytest
+
+from mechkit.store import store
+from mechkit.studies.bench import Bench
+
+_KIND, _, _NUMBER = os.environ.get("FAULT", "").partition(":")
+
+
+def pytest_configure(config):
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    _watch(patch)
+    if _KIND == "SIGINT":  # A background job starts with it ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    elif _KIND == "memory":
+        _run_out_of_memory(patch, int(_NUMBER))
+    elif _KIND == "disk":
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(_NUMBER), resource.RLIM_INFINITY))
+
+
+def _log(event, name):
+    if log := os.environ.get("FAULT_LOG"):
+        with Path(log).open("a") as file:
+            file.write(f"{event} {os.getpid()} {name}\n")
+
+
+def _watch(patch):
+    write, engine, replace, moments = store.write_atomically, Bench.engine, Path.replace, itertools.count()
+
+    def watched_write(path, content):
+        write(path, content)
+        _log("stored", "/".join(path.parts[-3:]))
+
+    def watched_engine(bench, name, start):
+        if bench.resident != name:
+            _log("loaded", name)
+        return engine(bench, name, start)
+
+    def interrupted_replace(partial, target):
+        # The worst moment: the entry's lock is held and its temporary file is written.
+        if "entries" in target.parts and _KIND in ("SIGKILL", "SIGINT") and next(moments) == int(_NUMBER):
+            os.kill(os.getpid(), getattr(signal, _KIND))
+        return replace(partial, target)
+
+    patch.setattr(store, "write_atomically", watched_write)
+    patch.setattr(Bench, "engine", watched_engine)
+    patch.setattr(Path, "replace", interrupted_replace)
+
+
+def _run_out_of_memory(patch, rows):
+    """From the second batch of a sweep on, more than `rows` rows do not fit."""
+    import torch
+
+    from mechkit.engine.branches import Branches
+
+    feed, steps = Branches.feed, itertools.count()
+
+    def crowded_feed(branches, tokens, alive):
+        if next(steps) > 5 and len(tokens) > rows:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        feed(branches, tokens, alive)
+
+    patch.setattr(Branches, "feed", crowded_feed)

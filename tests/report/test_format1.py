@@ -1,0 +1,32 @@
+"""`format1/` holds files of the first release. Every later one must open them: never regenerate them."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from mechkit import load_report
+from mechkit.report import markdown, terminal
+from mechkit.report.compare import Guard
+
+FOLDER = Path(__file__).parent / "format1"
+
+
+@pytest.mark.parametrize("name", ["claims.json", "baseline.json"])
+def test_every_stored_field_is_still_known_and_read_as_written(name):
+    loaded = load_report(FOLDER / name)
+    assert loaded.model_dump(mode="json", exclude_unset=True) == json.loads((FOLDER / name).read_bytes())
+    assert not any(part.model_extra for part in (loaded, loaded.run, *loaded.run.subjects, *loaded.claims))
+
+
+def test_the_report_renders():
+    report = load_report(FOLDER)
+    for text in (terminal.render(report, 200), markdown.render(report)):
+        assert all(result.id in text for result in report.claims)
+
+
+def test_the_report_compares_with_its_baseline():
+    report = load_report(FOLDER)
+    guard = Guard(load_report(FOLDER / "baseline.json"), report.run, "baseline.json")
+    assert (guard.kind, guard.compare(report.claims).changes) == ("values", [])
+    assert [change.kind for change in guard.compare(report.claims[1:]).changes] == ["vanished"]
