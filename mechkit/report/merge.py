@@ -4,12 +4,14 @@ from collections.abc import Mapping
 
 from mechkit.errors import InputError
 from mechkit.report.compare import refuse_incomparable
-from mechkit.report.schema import Report, Result, SubjectInfo
+from mechkit.report.schema import ALL, Report, Result, SubjectInfo
 from mechkit.report.tables import TableSet
+
+_MODEL, _BASE = "--claims-model=", "--claims-base="
 
 
 def join(shards: Mapping[str, Report]) -> Report:
-    """All shards' claims and tables. Claims across checkpoints still show one shard's view."""
+    """All shards' claims and tables. Claims across checkpoints get a joint pool, but are not judged again."""
     run = next(iter(shards.values())).run.model_copy(deep=True, update={"comparison": None, "model_loads": 0})
     subjects: dict[str, SubjectInfo] = {}
     results: dict[tuple[str, str], Result] = {}
@@ -30,21 +32,48 @@ def join(shards: Mapping[str, Report]) -> Report:
                 )
             known.weights, known.base = known.weights or subject.weights, known.base or subject.base
         for result in shard.claims:
-            kept = results.setdefault((result.id, result.subject), result)
-            # An error must not hide behind another shard's verdict, nor a verdict behind an n/a.
-            if result.verdict == "error" or kept.verdict == "n/a":
-                results[result.id, result.subject] = result
+            key = result.id, result.subject
+            part = _part_of_a_pool(result, shard) if result.subject == ALL else result
+            results[key] = _combined(results.get(key, part), part)
         tables.add_all(shard.tables)
     run.subjects = list(subjects.values())
     return Report(run=run, claims=list(results.values()), tables=tables.tidy(list(subjects)))
 
 
+def _combined(first: Result, second: Result) -> Result:
+    # An error must not hide behind another shard's verdict, nor a verdict behind an n/a.
+    kept = second if second.verdict == "error" or first.verdict == "n/a" else first
+    lists = {
+        field: list(dict.fromkeys(getattr(first, field) + getattr(second, field)))
+        for field in ("pool", "notes", "tables")
+    }
+    return kept.model_copy(update=lists) if kept.subject == ALL else kept
+
+
+def _part_of_a_pool(result: Result, shard: Report) -> Result:
+    """What stays true of a claim across checkpoints when the pool grows."""
+    # Notes on a measurement also stand on one checkpoint's claims. Any other describes this shard's pool.
+    on_measurements = {note for row in shard.claims if row.subject != ALL for note in row.notes}
+    notes = [note for note in result.notes if note in on_measurements]
+    # `pool` is optional in the format; without it, take every checkpoint with tables of the claim's study.
+    tables = [name for name in shard.tables if name.partition(".")[0] == result.id.partition(".")[0]]
+    measured = [s.name for s in shard.run.subjects if any(shard.rows(table, s.name) for table in tables)]
+    return result.model_copy(update={"pool": result.pool or measured, "notes": notes})
+
+
 def _shared_command(first: list[str], second: list[str]) -> list[str]:
-    """A command that covers both shards' subjects."""
-    command = first + [word for word in second if word.startswith("--claims-") and word not in first]
+    """A command that covers both shards' subjects, as far as one can: it has room for one base only."""
+    command = [word for word in first if word in second or not word.startswith(_BASE)]
+    models = [word for word in second if word.startswith(_MODEL) and word not in first]
+    after = max((n + 1 for n, word in enumerate(command) if word.startswith(_MODEL)), default=len(command))
+    command[after:after] = models
+    command += [
+        word
+        for word in second
+        if word.startswith("--claims-") and word not in command and not word.startswith(_BASE)
+    ]
     if "-m" in first and "-m" in second:
-        at = first.index("-m") + 1
-        command[at] = " or ".join(
-            dict.fromkeys([*first[at].split(" or "), *second[second.index("-m") + 1].split(" or ")])
-        )
+        at = command.index("-m") + 1
+        families = [*command[at].split(" or "), *second[second.index("-m") + 1].split(" or ")]
+        command[at] = " or ".join(dict.fromkeys(families))
     return command
