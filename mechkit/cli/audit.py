@@ -59,7 +59,7 @@ def add_options(parser: argparse.ArgumentParser, options: Iterable[Option]) -> N
     """The prefixed names are those of a report's command to run a claim again."""
     for option in options:
         parser.add_argument(f"--{option.name}", **option.for_argparse())
-        unlisted = option.for_argparse() | {"help": argparse.SUPPRESS}
+        unlisted: dict[str, Any] = option.for_argparse() | {"help": argparse.SUPPRESS}
         parser.add_argument(f"--claims-{option.name}", dest=option.attribute, **unlisted)
 
 
