@@ -8,6 +8,8 @@ import pytest
 from mechkit import load_report
 from mechkit.report import markdown, terminal
 from mechkit.report.compare import Guard
+from tests.harness import run_in
+from tests.planted import save_planted
 
 FOLDER = Path(__file__).parent / "format1"
 
@@ -30,3 +32,10 @@ def test_the_report_compares_with_its_baseline():
     guard = Guard(load_report(FOLDER / "baseline.json"), report.run, "baseline.json")
     assert (guard.kind, guard.compare(report.claims).changes) == ("values", [])
     assert [change.kind for change in guard.compare(report.claims[1:]).changes] == ["vanished"]
+
+
+def test_the_baseline_still_guards_a_run_of_today(tmp_path):
+    planted = save_planted(tmp_path)
+    audit = ["audit", "tuned", "--base", "twin", "--triplets", planted.triplets, "-k", "it-shift-positive"]
+    outcome = run_in(tmp_path, "mechkit", *audit, "--compare", FOLDER / "baseline.json", "--guard", "values")
+    assert (outcome.code, outcome.report["run"]["comparison"]["changes"]) == (0, []), outcome
