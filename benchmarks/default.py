@@ -16,8 +16,11 @@ _COLD_SECONDS, _COLD_BYTES, _WARM_SECONDS = 8 * 60, 6e9, 10
 
 
 def rows(harness: Harness) -> list[Row]:
-    models = [harness.model(name) for name in (SMALL, f"{SMALL}-Instruct")]  # Downloads are not timed.
-    options = [f"--claims-model={models[0]}", "-k", "framing.it-shift-positive"] if harness.tiny else []
+    # Even a tiny model would cost each run the import of transformers, so tiny mode judges printed figures.
+    options = ["--claims-published", "-k", "framing.it-shift-positive"] if harness.tiny else []
+    if not harness.tiny:
+        for name in (SMALL, f"{SMALL}-Instruct"):
+            harness.model(name)  # So that no download is timed.
     with tempfile.TemporaryDirectory() as folder:
         cold, warm = (_run(harness, Path(folder), options) for _ in range(2))
     if warm.numbers != cold.numbers or warm.details["model_loads"]:

@@ -1,0 +1,62 @@
+import json
+import sys
+
+import pytest
+import torch
+
+from benchmarks import probes
+from benchmarks.__main__ import main
+from benchmarks.harness import BenchmarkError, Harness, agreement
+from benchmarks.measure import spread, timed
+from benchmarks.steering import count_equal
+
+
+def test_a_side_runs_in_a_process_of_its_own(tmp_path):
+    found = Harness(tmp_path, threads=1).side(probes.with_mechkit)(shape=[2, 8, 20])
+    assert [len(layer) for layer in found.numbers] == [16, 16]
+
+
+def test_it_prints_a_table_and_writes_json(harness, monkeypatch, tmp_path, capfd):
+    monkeypatch.setattr(Harness, "launch", harness.launch)
+    assert main(["probes", "--tiny", "--sample", "--threads=1", f"--json={tmp_path / 'out.json'}"]) == 0
+    printed, found = capfd.readouterr().out, json.loads((tmp_path / "out.json").read_bytes())
+    (row,) = found["rows"]
+    assert row["against"] == "scikit-learn, 36 fits (30 timed)"
+    assert all(text in printed for text in (found["machine"], row["against"], row["result"], "mean nothing"))
+
+
+@pytest.mark.parametrize("arguments", [["edit"], ["--threads=0"], ["--json=no/such/folder/out.json"]])
+def test_bad_arguments_are_refused_before_any_work(arguments):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+
+
+def test_without_a_gpu_there_is_no_gpu_figure(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert main(["gpu"]) == 1
+    printed = capsys.readouterr()
+    assert (printed.out, "no CUDA GPU" in printed.err) == ("", True)
+
+
+@pytest.mark.parametrize("theirs", [[1.0, 2.1], [1.0, float("nan")], [1.0]])
+def test_sides_that_differ_are_not_compared(theirs):
+    with pytest.raises(BenchmarkError):
+        agreement([1.0, 2.0], theirs, 1e-3, "scores")
+
+
+def test_a_generation_may_stop_early_but_not_differ():
+    assert count_equal([([1], True)], [([1, 2], True)]) == 1
+    for theirs in (([3, 2], True), ([1, 2], False)):
+        with pytest.raises(BenchmarkError):
+            count_equal([([1], True)], [theirs])
+
+
+def test_a_sample_is_evenly_spread():
+    assert spread(range(100), 4) == [12, 37, 62, 87]
+    assert spread(range(3), 5) == [0, 1, 2]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reset the peak")
+def test_the_peak_counts_the_work_and_not_what_came_before():
+    torch.ones(50_000_000)
+    assert timed(lambda: len(torch.ones(20_000_000))).peak_bytes == pytest.approx(80e6, rel=0.25)

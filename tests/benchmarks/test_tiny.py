@@ -1,0 +1,61 @@
+"""Each benchmark on tiny models. Running one checks that its sides agree; no test looks at a time."""
+
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from benchmarks import default, edits, framing, gpu, scaling, standins, steering
+from benchmarks.studies import bundled_testbed
+
+
+def test_the_expert_makes_the_same_edits(harness):
+    job = edits.job_for(harness)
+    rows = edits.compare(harness, job, [edits.against_expert(harness, job)])
+    assert ["MECHKIT_ONEDNN=0" in row.work for row in rows] == [False, True]
+    assert len(set(rows[0].ours.numbers)) == len(job["layers"])
+
+
+def test_framing_runs_the_interventions_and_says_what_was_sampled(harness):
+    row, _ = framing.rows(harness)
+    steps = {"framing.patching", "framing.subspace", "framing.head_ablation", "framing.probe"}
+    assert steps <= set(row.ours.details["step_seconds"])
+    assert "24 prompts (20 timed)" in row.against
+
+
+def test_generate_steers_to_the_same_tokens(harness):
+    row, _ = steering.rows(harness)
+    assert "8 of 16 calls timed" in row.against
+    assert len({tuple(tokens) for tokens, _ in row.theirs.numbers}) > 2  # More than one for each input.
+
+
+def test_more_triplets_cache_more_activations(harness):
+    row = scaling.rows(harness)[0]
+    assert row.ours.details["cached"] > row.theirs.details["cached"]
+
+
+def test_a_thousand_triplets_are_distinct_and_of_the_real_lengths():
+    real = bundled_testbed(tiny=False).triplets
+    made = scaling.shuffled(real, 10)
+    assert len({text for t in made for text in (t.sympathetic, t.condemning, t.abstract)}) == 3000
+    assert [len(t.sympathetic) for t in made] == [len(t.sympathetic) for t in real] * 10
+
+
+def test_the_default_run_goes_through_the_real_command(harness):
+    cold, warm = default.rows(harness)
+    assert {claim for claim, *_ in warm.ours.numbers} == {"framing.it-shift-positive"}
+    assert cold.ours.peak_bytes > 10e6
+
+
+def test_the_gpu_benchmark_runs_on_the_cpu(harness):
+    _, precision, grid = gpu.rows(harness)
+    assert precision.ours.numbers != precision.theirs.numbers
+    assert precision.ours.numbers == pytest.approx(precision.theirs.numbers, abs=0.3)
+    # Tasks, targets, inputs, layers, and each source's strengths with two refinements.
+    assert grid.ours.details["generations"] == 12 * 8 * 2 * 2 * (8 * 2 + 2)
+
+
+@pytest.mark.parametrize(("shape", "billions"), [(standins.GEMMA3_4B, 3.88), (standins.LLAMA31_8B, 8.03)])
+def test_the_stand_ins_are_as_large_as_the_real_language_models(shape, billions):
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**shape))
+    assert round(model.num_parameters() / 1e9, 2) == billions
