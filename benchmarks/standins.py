@@ -24,11 +24,13 @@ _SIZES = (
     "head_dim",
     "vocab_size",
 )
-GEMMA3_4B = dict(zip(_SIZES, (34, 2560, 10240, 8, 4, 256, 262_208), strict=True)) | {
+GEMMA3_4B: dict[str, Any] = dict(zip(_SIZES, (34, 2560, 10240, 8, 4, 256, 262_208), strict=True)) | {
     "model_type": "gemma3_text",
     "sliding_window": 1024,
 }
-LLAMA31_8B = dict(zip(_SIZES, (32, 4096, 14336, 32, 8, 128, 128_256), strict=True)) | {"model_type": "llama"}
+LLAMA31_8B: dict[str, Any] = dict(zip(_SIZES, (32, 4096, 14336, 32, 8, 128, 128_256), strict=True)) | {
+    "model_type": "llama"
+}
 # With enough heads for the head ablation to run.
 TINY = dict(zip(_SIZES, (4, 32, 64, 8, 4, 4, 4096), strict=True))
 

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from benchmarks.measure import Timed, timed
 from fixtures.measurement import MEASUREMENTS
@@ -22,7 +23,7 @@ from mechkit.studies.framing.testbed import Framing, Testbed, checked_prompts
 from mechkit.studies.protocol import PROFILES, Protocol
 from mechkit.studies.specimen import Specimen
 from mechkit.studies.steering.testbed import OneTask
-from mechkit.studies.steps import Study
+from mechkit.studies.steps import Step, Study
 
 PAPER = PROFILES["paper"]
 TINY = dataclasses.replace(
@@ -58,11 +59,11 @@ def time_framing(study: Framing, *, base: bool = False) -> Timed:
     """
     importlib.import_module("fixtures.framing")  # Declares the measurements.
     wanted = (m for m in MEASUREMENTS.values() if m.study == "framing" and (m.of == "base") == base)
-    steps = dict.fromkeys([checked_prompts, shift, *(step for m in wanted for step in m.steps)])
+    steps: list[Step[Any, Any]] = [checked_prompts, shift, *(step for m in wanted for step in m.steps)]
     seconds: dict[str, float] = {}
 
     def work() -> list[float]:
-        for step in steps:
+        for step in dict.fromkeys(steps):
             start = time.perf_counter()
             with contextlib.suppress(NotApplicable):
                 step(study)
