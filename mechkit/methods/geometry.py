@@ -44,7 +44,7 @@ def random_basis(rank: int, width: int, rng: np.random.Generator) -> Tensor:
 
 
 def peak_cosine_p(differences: Tensor, direction: Tensor, *, seed: int = 42) -> float:
-    """How often swapping sides at random gives as high a peak, over layers, of cos(mean difference, direction).
+    """How often swapping sides at random peaks as high, over layers, in cos(mean difference, direction).
 
     `differences` is [pairs, layers, width] and `direction` is [width].
     """

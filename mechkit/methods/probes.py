@@ -107,10 +107,16 @@ def _fit_folds(x: Tensor, y: Tensor, train: Tensor, c: float) -> Tensor:
     mean_train = train.mean(-1, keepdim=True)
     weights = x.new_zeros(len(x), x.shape[-1], 1)
     weights = _descend(x, y, mean_train, penalty, weights, inverse_hessian(x @ weights))
-    if train.shape[-1] > 1:
-        start = weights.expand(-1, -1, train.shape[-1])
-        weights = _descend(x, y, train, penalty, start, inverse_hessian(x @ weights))
-    return x @ weights
+    if train.shape[-1] == 1:
+        return x @ weights
+    inverse = inverse_hessian(x @ weights)
+    return torch.cat(
+        [
+            x @ _descend(x, y, some, penalty, weights.expand(-1, -1, some.shape[-1]), inverse)
+            for some in train.split(max(1, _NUMBERS_AT_ONCE // 4 // len(y)), dim=-1)
+        ],
+        dim=-1,
+    )
 
 
 def _descend(

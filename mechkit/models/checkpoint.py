@@ -4,6 +4,7 @@ Imports neither torch nor transformers, so that a warm run starts at once.
 """
 
 import contextlib
+import functools
 import json
 import logging
 import re
@@ -37,6 +38,9 @@ _MODEL_WEIGHTS = (
     ("pytorch_model*.bin", "pytorch_model.bin.index.json"),
 )
 _ADAPTER_WEIGHTS = (("adapter_model.safetensors",), ("adapter_model.bin",))
+_UNREACHABLE = (
+    "it is not fully downloaded and the hub cannot be reached; connect once, or name a local folder"
+)
 _TRUST = "pass --claims-trust-remote-code if you trust its source"
 
 
@@ -86,11 +90,21 @@ class Checkpoint:
         return pickled
 
     def _fetch(self, patterns: Sequence[str]) -> Path:
-        if self.repo is not None:
-            with _hub_errors_explained(self.name):
-                hub.snapshot_download(
-                    self.repo, revision=self.commit, allow_patterns=list(patterns), ignore_patterns=["*/*"]
-                )
+        if self.repo is None:
+            return self.folder
+        wanted: dict[str, Any] = {
+            "revision": self.commit,
+            "allow_patterns": list(patterns),
+            "ignore_patterns": ["*/*"],
+        }
+        download = functools.partial(hub.snapshot_download, self.repo, **wanted)
+        with _hub_errors_explained(self.name):
+            try:
+                download()
+            except Exception as error:
+                if _explain(error, self.repo) != _UNREACHABLE:
+                    raise
+                download(local_files_only=True)  # Given a commit, older clients do not fall back to this.
         return self.folder
 
 
@@ -218,4 +232,4 @@ def _explain(error: BaseException, repo: str) -> str:
         return f"the hub answered with status {status}; try again later"
     if isinstance(cause, OSError) and cause.errno is not None and not isinstance(cause, ConnectionError):
         return f"it cannot be stored ({cause.strerror}); free some space, or point HF_HOME elsewhere"
-    return "it is not fully downloaded and the hub cannot be reached; connect once, or name a local folder"
+    return _UNREACHABLE

@@ -22,7 +22,9 @@ def save_adapter(base, folder, targets=("q_proj", "down_proj")):
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         config = LoraConfig(r=2, target_modules=list(targets), init_lora_weights=False)
-        adapted = get_peft_model(AutoModelForCausalLM.from_pretrained(base), config).eval()
+        # Fused attention drops the soft-cap of Gemma-2 in some releases.
+        model = AutoModelForCausalLM.from_pretrained(base, attn_implementation="eager")
+        adapted = get_peft_model(model, config).eval()
     adapted.save_pretrained(folder, save_embedding_layers=False)
     return adapted(IDS).logits.detach()
 
