@@ -42,9 +42,10 @@ def mlp_top_k(
     parameters = [tensor.to(device).requires_grad_() for tensor in initial]
 
     def logits(x: Tensor, keep: Tensor | float) -> Tensor:
-        x = functional.layer_norm(x.float(), (width,), *parameters[:2])
-        x = functional.gelu(functional.linear(x, *parameters[2:4])) * keep
-        return functional.linear(x, *parameters[4:])
+        gain, offset, first, first_bias, second, second_bias = parameters
+        x = functional.layer_norm(x.float(), (width,), gain, offset)
+        x = functional.gelu(functional.linear(x, first, first_bias)) * keep
+        return functional.linear(x, second, second_bias)
 
     optimizer = torch.optim.AdamW(parameters, lr=1e-3, weight_decay=1e-4, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, _warm_cosine)

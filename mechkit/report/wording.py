@@ -74,6 +74,9 @@ def cautions(report: Report) -> list[str]:
             "The default model is a small stand-in, not one of the papers' checkpoints, "
             f"and many claims fail on it.{green if report.run.comparison else ''}"
         )
+    varied = {variation.partition("=")[0] for result in report.claims for variation in result.stress}
+    if varied and varied < set(report.run.protocol):
+        found.append(f'"Robust" covers only the choices that were varied: {", ".join(sorted(varied))}.')
     return found
 
 

@@ -33,3 +33,9 @@ def test_a_claim_is_fragile_if_a_variation_flips_it_and_else_robust(runs):
         assert row["robustness"] == ("fragile" if flips else "robust")
         assert all(name in runs[1].output for name in flips)
     assert {row["robustness"] for row in rows} == {"robust", "fragile"}
+
+
+def test_the_report_says_which_choices_robust_covers(runs):
+    plain, stressed = runs
+    assert "covers only the choices that were varied: answer_tokens" in stressed.output
+    assert "covers only" not in plain.output

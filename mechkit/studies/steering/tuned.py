@@ -119,7 +119,8 @@ def translators(study: Steering) -> dict[str, Tensor]:
     from mechkit.methods.lenses import fit_affine, fit_diagonal, mse_reduction, split_rows
 
     pooled = torch.cat([unsteered(one).flatten(0, 1) for one in each_task(study, "unsteered prompts")])
-    final, held_out, found = pooled[:, -1], split_rows(len(pooled), study.seed)[1], {}
+    final, held_out = pooled[:, -1], split_rows(len(pooled), study.seed)[1]
+    found: dict[str, Tensor] = {}
     for i, layer in enumerate(track(lens_layers(study), f"{study.specimen.name}: fitting the tuned lens")):
         early = pooled[:, i]
         if study.protocol.tuned_lens == "affine_kl" and layer < study.specimen.shape.layers - 1:
