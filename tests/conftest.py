@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+# Tiny models gain nothing from threads, and idle ones spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("mechkit", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("mechkit")
 
