@@ -1,6 +1,7 @@
 """The one shape of every input error: where, then what is wrong and what to do."""
 
 from mechkit.errors import InputError
+from mechkit.progress import printable
 
 _SHOWN_CHARACTERS = 60
 
@@ -12,7 +13,7 @@ def refusal(source: object, problem: str, *, line: int | None = None, field: str
         where += f", line {line}"
     if field is not None:
         where += f", field {quote(field)}"
-    return InputError("".join(c if c.isprintable() else repr(c)[1:-1] for c in f"{where}: {problem}"))
+    return InputError(printable(f"{where}: {problem}"))
 
 
 def quote(value: str) -> str:
