@@ -48,13 +48,16 @@ def peak_cosine_p(differences: Tensor, direction: Tensor, *, seed: int = 42) -> 
 
     `differences` is [pairs, layers, width] and `direction` is [width].
     """
-    by_layer = differences.transpose(0, 1).double()
-    gram, along = by_layer @ by_layer.mT, by_layer @ unit(direction).double()
+    target = unit(direction).double()
+    # Each layer's rows in their own span, which keeps the length of any sum of them, and along `direction`.
+    layers = [
+        (torch.linalg.qr(x.double().T, mode="r").R.T, x.double() @ target) for x in differences.unbind(1)
+    ]
 
     def peaks(signs: Tensor) -> Tensor:
-        lengths = ((signs @ gram) * signs).sum(-1).clamp_min(1e-60).sqrt()
-        return (along @ signs.T / lengths).amax(0)
+        cosines = [signs @ along / (signs @ rows).norm(dim=-1).clamp_min(1e-30) for rows, along in layers]
+        return torch.stack(cosines).amax(0)
 
     n = len(differences)
-    null = torch.cat([peaks(torch.from_numpy(signs).to(gram)) for signs in sign_flips(n, seed)])
-    return permutation_p(null.cpu().numpy(), float(peaks(gram.new_ones(1, n))), exact=2**n < RESAMPLES)
+    null = torch.cat([peaks(torch.from_numpy(signs).to(target)) for signs in sign_flips(n, seed)])
+    return permutation_p(null.cpu().numpy(), float(peaks(target.new_ones(1, n))), exact=2**n < RESAMPLES)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from mechkit.methods.logistic import Sparse, held_out_logits
 from mechkit.methods.probes import probe_accuracy
 
 _PRONOUNS = (
@@ -21,20 +22,15 @@ def surface_accuracies(
 ) -> dict[str, float]:
     """Leave-one-group-out accuracy of logistic regression (C = 1) on three kinds of feature."""
     words = [re.findall(r"\w+", text.lower()) for text in texts]
-    features = {
-        "tfidf": TfidfVectorizer(token_pattern=r"\w+|[^\w\s]").fit_transform(texts).toarray(),
+    counts = {
         "length": [[len(text), len(found)] for text, found in zip(texts, words, strict=True)],
         "pronouns": [[sum(map(found.count, kind.split())) for kind in _PRONOUNS] for found in words],
     }
-    return {
-        name: float(
-            probe_accuracy(
-                torch.tensor(x, dtype=torch.float64)[:, None],
-                labels,
-                groups,
-                c=1.0,
-                scale="none" if name == "tfidf" else "all_rows",
-            )
-        )
-        for name, x in features.items()
+    accuracies = {
+        name: float(probe_accuracy(torch.tensor(x, dtype=torch.float64)[:, None], labels, groups, c=1.0))
+        for name, x in counts.items()
     }
+    tfidf = Sparse(TfidfVectorizer(token_pattern=r"\w+|[^\w\s]").fit_transform(texts))
+    y, fold = torch.tensor(labels).double(), torch.tensor(groups).unique(return_inverse=True)[1]
+    right = (held_out_logits(tfidf, y, fold, c=1.0) > 0) == y.bool()
+    return {"tfidf": float(right.double().mean())} | accuracies

@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, normalize
 
 from mechkit.errors import InputError
+from mechkit.methods import logistic, probes
 from mechkit.methods.probes import held_out_margins, probe_accuracy
 from mechkit.methods.surface import surface_accuracies
 
@@ -51,6 +53,24 @@ def test_margins_and_accuracies_are_scikit_learns(kind, c, scale):
     np.testing.assert_allclose(held_out_margins(*problem, c=c, scale=scale), theirs, atol=2e-4)
     accuracies = probe_accuracy(*problem, c=c, scale=scale)
     assert accuracies.tolist() == ((theirs > 0) == LABELS).mean(1).tolist()
+
+
+@pytest.mark.parametrize("scale", ["all_rows", "in_fold"])
+def test_folds_solved_a_few_at_a_time_give_the_same_margins(scale, monkeypatch):
+    problem = torch.from_numpy(features("tall")), LABELS.tolist(), GROUPS.tolist()
+    together = held_out_margins(*problem, c=1.0, scale=scale)
+    monkeypatch.setattr(logistic, "NUMBERS_AT_ONCE", 4 * len(LABELS))
+    monkeypatch.setattr(probes, "NUMBERS_AT_ONCE", 5)
+    np.testing.assert_allclose(held_out_margins(*problem, c=1.0, scale=scale), together, atol=1e-4)
+
+
+@pytest.mark.parametrize("rank", [2, 32])
+def test_sparse_features_give_scikit_learns_margins(rank, monkeypatch):
+    monkeypatch.setattr(logistic, "_SPARSE_RANK", rank)
+    x = normalize(np.random.default_rng(0).poisson(0.1 + 0.3 * LABELS[:, None] * (np.arange(60) < 9)))
+    y, fold = torch.from_numpy(LABELS).double(), torch.from_numpy(np.unique(GROUPS, return_inverse=True)[1])
+    (ours,) = logistic.held_out_logits(logistic.Sparse(sparse.csr_matrix(x)), y, fold, 1.0)
+    np.testing.assert_allclose(ours, scikit_margins(x, 1.0, "none"), atol=2e-4)
 
 
 def test_the_default_is_the_papers_probe():
