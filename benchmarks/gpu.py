@@ -14,7 +14,6 @@ from benchmarks.studies import (
     PAPER,
     TINY,
     bundled_testbed,
-    first_template,
     framing_study,
     loaded,
     time_framing,
@@ -93,8 +92,8 @@ def steering_grid(model: str, device: str, tiny: bool) -> Timed:
 
 def _one_target(study: OneTask, vectors: torch.Tensor) -> None:
     """The study runs a paper-sized grid one target at a time too, so these are its batches."""
-    sweep.own_sweeps(first_template(study), vectors[:1])
-    sweep.sweeps(first_template(study), vectors[None, 1:], refine=False)
+    for sources, refine in ((vectors[:1], True), (vectors[1:], False)):
+        sweep.sweeps([sweep.Target(study, study.data.templates[0], sources)], "steering", refine=refine)
 
 
 def _per_target(study: OneTask) -> int:

@@ -11,10 +11,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.harness import MATMULS, SMALL, BenchmarkError, Harness
 from benchmarks.measure import Timed, timed
-from benchmarks.studies import PAPER, TINY, first_template, loaded
+from benchmarks.studies import PAPER, TINY, loaded
 from benchmarks.table import Row, faster
 from fixtures.testbeds import bundled_tasks
 from mechkit.methods.matching import Expected
+from mechkit.studies import primitives
 from mechkit.studies.protocol import Protocol
 from mechkit.studies.specimen import Specimen
 from mechkit.studies.steering import sweep
@@ -96,19 +97,19 @@ def extract(model: str, tiny: bool) -> Timed:
 def with_mechkit(model: str, tiny: bool, grid: Grid) -> Timed:
     """The study's own sweep. The numbers are [cells][strengths * inputs] of (tokens, correct)."""
     with loaded(model) as specimen:
-        study, engine = first_template(_study(specimen, tiny)), specimen.engine
-        sources = torch.tensor(grid["vectors"])[None]
+        study, engine = _study(specimen, tiny), specimen.engine
+        target = sweep.Target(study, study.data.templates[0], torch.tensor(grid["vectors"]))
         engine.generate([tuple(prompt) for prompt in grid["prompts"]], [()], 2)
         # The sweep keeps only accuracies, which could agree by chance.
         seen: dict[str, Any] = {}
 
         def recorded(owner: Any, name: str) -> Any:
             real = getattr(owner, name)
-            return mock.patch.object(owner, name, lambda *args: seen.setdefault(name, real(*args)))
+            return mock.patch.object(owner, name, lambda *a, **k: seen.setdefault(name, real(*a, **k)))
 
-        with recorded(engine, "generate"), recorded(sweep, "correct"):
-            found = timed(lambda: sweep.sweeps(study, sources, refine=False))
-    outputs, correct = seen["generate"], seen["correct"][0].bool().tolist()
+        with recorded(engine, "generate_all"), recorded(primitives, "outcomes"):
+            found = timed(lambda: sweep.sweeps([target], "steering", refine=False))
+    (outputs,), correct = seen["generate_all"], seen["outcomes"]["0"].tolist()
     flat = [(outputs[p][v], correct[p][v]) for v in range(len(outputs[0])) for p in range(len(outputs))]
     each = len(grid["strengths"]) * len(outputs)
     return dataclasses.replace(found, numbers=[flat[n : n + each] for n in range(0, len(flat), each)])

@@ -13,7 +13,6 @@ from benchmarks.measure import Timed, timed
 from fixtures.measurement import MEASUREMENTS
 from fixtures.testbeds import DATA, bundled_triplets
 from mechkit.errors import NotApplicable
-from mechkit.inputs.tasks import Task
 from mechkit.inputs.triplets import read_contrasts
 from mechkit.models.devices import Placement
 from mechkit.store.store import Store
@@ -22,7 +21,6 @@ from mechkit.studies.framing.behaviour import shift
 from mechkit.studies.framing.testbed import Framing, Testbed, checked_prompts
 from mechkit.studies.protocol import PROFILES, Protocol
 from mechkit.studies.specimen import Specimen
-from mechkit.studies.steering.testbed import OneTask
 from mechkit.studies.steps import Step, Study
 
 PAPER = PROFILES["paper"]
@@ -72,8 +70,3 @@ def time_framing(study: Framing, *, base: bool = False) -> Timed:
         return [row.sympathetic for row in scores] + [row.condemning for row in scores]
 
     return timed(work, device=study.specimen.bench.placement.kind).noting(step_seconds=seconds)
-
-
-def first_template(study: OneTask) -> OneTask:
-    task: Task = study.data
-    return study.on(dataclasses.replace(task, templates=task.templates[:1]))

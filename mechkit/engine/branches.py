@@ -15,12 +15,11 @@ from torch import Tensor
 from mechkit.engine.blocks import AttentionInputs, Blocks
 from mechkit.engine.branch_attention import PrefixView, attend_to_prefix_and_self
 from mechkit.engine.edit_tables import EditTables
-from mechkit.engine.edits import Variant
 from mechkit.engine.hooks import visiting
 from mechkit.engine.prefill import Prefix, along_paths
-from mechkit.engine.schedule import Indices, Schedule, fork_block, schedule
+from mechkit.engine.runs import Runs
+from mechkit.engine.schedule import Indices, Schedule, schedule
 from mechkit.engine.sites import Site
-from mechkit.models.tokens import Ids
 
 
 class _Past(NamedTuple):
@@ -33,34 +32,24 @@ class _Past(NamedTuple):
 
 
 class Branches:
-    """`prompt` and `variant` [branches] say who is still running, in the order of `step`'s results."""
+    """`runs` are those still going, in the order of `step`'s results. Only the first `depth` blocks run."""
 
-    def __init__(
-        self,
-        blocks: Blocks,
-        prefix: Prefix,
-        prompts: Sequence[Ids],
-        numbers: Sequence[int],
-        variants: Sequence[Variant],
-    ) -> None:
-        self.blocks = blocks
-        self.prefix = prefix
-        self.edits = EditTables(variants, numbers, prefix.paths.device)
+    def __init__(self, blocks: Blocks, prefix: Prefix, runs: Runs, depth: int) -> None:
+        self.blocks, self.prefix, self.depth = blocks, prefix, depth
+        self.runs = runs = runs.only(np.argsort(runs.fork, kind="stable"))
+        self.edits = EditTables(runs, prefix.paths.device)
+        self.edited_as = np.arange(len(runs))
+        """[branches]: each one's number in `edits`."""
         self.past: list[_Past] = []
-        self.lengths = np.array([len(prompt) - 1 for prompt in prompts])
-
-        forks = np.array([fork_block(variant, len(blocks)) for variant in variants])
-        self.variant: Indices = np.argsort(forks, kind="stable").repeat(len(prompts))
-        self.prompt: Indices = np.tile(np.arange(len(prompts)), len(variants))
-        self.token: Indices = np.array([prompt[-1] for prompt in prompts])[self.prompt]
-        self._fork = forks[self.variant]
-        self._history = self.prompt
+        self.lengths = np.array([len(prompt) - 1 for prompt in runs.prompts])
+        self.token: Indices = np.array([prompt[-1] for prompt in runs.prompts])[runs.prompt]
+        self._history = runs.prompt
         # [earlier steps, branches]: the rows that each branch, and its trunk, had then.
-        self.own_rows = self.trunk_rows = np.zeros((0, len(self.prompt)), dtype=np.int64)
+        self.own_rows = self.trunk_rows = np.zeros((0, len(runs)), dtype=np.int64)
 
     def step(self, sites: Sequence[Site]) -> dict[Site, Tensor]:
         """Run the current token. Returns each site's [branches, width]."""
-        plan = schedule(self.prompt, self._history, self._fork, len(self.blocks))
+        plan = schedule(self.runs.prompt, self._history, self.runs.fork, self.depth)
         step = _Step(self, plan, sites)
         step.run()
         self.past.append(step.past)
@@ -72,8 +61,8 @@ class Branches:
         """Give each branch its next token, and drop those not `alive`; both are [branches]."""
         extended = self._history * (tokens.max() + 1) + tokens
         self._history = np.unique(extended[alive], return_inverse=True)[1]
-        self.token, self._fork = tokens[alive], self._fork[alive]
-        self.prompt, self.variant = self.prompt[alive], self.variant[alive]
+        self.token, self.edited_as = tokens[alive], self.edited_as[alive]
+        self.runs = self.runs.only(np.flatnonzero(alive))
         self.own_rows, self.trunk_rows = self.own_rows[:, alive], self.trunk_rows[:, alive]
 
 
@@ -85,38 +74,40 @@ class _Step:
         self._alive = slice(0, plan.trunks)
 
         trunks = plan.source[: plan.trunks]
-        prompt = branches.prompt[plan.source]
+        present, prompt = np.unique(branches.runs.prompt[plan.source], return_inverse=True)
+        lengths = branches.lengths[present]
         per_row = [
             branches.token[plan.source],
-            branches.lengths[prompt] + len(branches.past),
+            lengths[prompt] + len(branches.past),
             prompt,
-            np.concatenate([np.full(plan.trunks, -1), branches.variant]),
+            np.concatenate([np.full(plan.trunks, -1), branches.edited_as]),
             plan.parent,
             plan.slot,
             *np.hstack([branches.trunk_rows[:, trunks], branches.own_rows]),
         ]
         device = branches.prefix.paths.device
         on_device = torch.as_tensor(np.stack(per_row), device=device)
-        self._token, self._position, self._prompt, self._variant, self._parent, self._slot = on_device[:6]
+        self._token, self._position, self._prompt, self._run, self._parent, self._slot = on_device[:6]
         self._earlier_rows = on_device[6:]
 
-        behind = branches.lengths[:, None] - np.arange(branches.prefix.paths.shape[1])
+        behind = lengths[:, None] - np.arange(max(1, lengths.max()))
+        self._paths = branches.prefix.paths[torch.as_tensor(present, device=device), : behind.shape[1]]
         self._distance = torch.as_tensor(np.where(behind > 0, behind + len(branches.past), 0), device=device)
 
     def run(self) -> None:
-        blocks, plan = self._branches.blocks, self._plan
+        blocks, depth, plan = self._branches.blocks, self._branches.depth, self._plan
         hidden = blocks.architecture.embed(self._token)
         rotary = blocks.architecture.rotary(hidden, self._position)
         inner = [s for s in (*self._wanted, *self._branches.edits.sites) if not s.kind.startswith("resid")]
         with visiting(blocks.architecture, inner, self._visit):
-            for layer in range(len(blocks) + 1):
+            for layer in range(depth + 1):
                 forking = slice(self._alive.stop, plan.stop[layer])
                 if forking.stop > forking.start:
                     hidden[forking] = hidden[self._parent[forking]]
                 self._alive = alive = slice(plan.start[layer], plan.stop[layer])
                 # One block's output is the next one's input; a branch forks between the two edits' blocks.
                 x = self._visit(Site("resid_post", layer - 1), hidden[alive])
-                if layer < len(blocks):
+                if layer < depth:
                     x = self._visit(Site("resid_pre", layer), x)
                     cos, sin = rotary[layer]
                     attend = functools.partial(self._attend, layer)
@@ -124,7 +115,7 @@ class _Step:
 
     def _visit(self, site: Site, x: Tensor) -> Tensor:
         alive, at_prompt = self._alive, not self._branches.past
-        x = self._branches.edits.apply(site, x, self._variant[alive], self._prompt[alive], at_prompt)
+        x = self._branches.edits.apply(site, x, self._run[alive], at_prompt)
         if site in self._wanted:
             here = x.to(self._parent.device)
             forked = here[self._plan.trunks - alive.start :]
@@ -141,7 +132,7 @@ class _Step:
             keys.append(past.keys[layer].index_select(0, rows))
             values.append(past.values[layer].index_select(0, rows))
 
-        paths = prefix.paths.to(device)
+        paths = self._paths.to(device)
         shared = along_paths(prefix.keys[layer], paths), along_paths(prefix.values[layer], paths)
         low, high = self._plan.slots[layer]
         place = self._prompt[alive] * (high - low) + self._slot[alive] - low

@@ -1,7 +1,6 @@
 """All variants' edits of a site as lookup tables, so that a few tensor operations apply them to every row."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,18 +8,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mechkit.engine.edits import Affine, Edit, Variant
+from mechkit.engine.edits import Affine, Edit
+from mechkit.engine.runs import Runs
+from mechkit.engine.schedule import Indices
 from mechkit.engine.sites import Site
 
 
 class _Table(NamedTuple):
-    """Entry 0 changes nothing."""
+    """Entry 0 and offset 0 change nothing."""
 
-    entry_at_prompt: Tensor
-    """[variants + 1]: each variant's entry. The last is for rows that belong to no variant."""
-    entry_afterwards: Tensor
+    at_prompt: Tensor
+    """[2, runs + 1]: each run's entry and its row of `offset`. The last is for rows that belong to no run."""
+    afterwards: Tensor
     offset: Tensor
-    """[entries, prompts or 1, width]"""
+    """[rows, width]: one row for each entry, or one for each of its prompts."""
     keep: Tensor | None
     """[entries, width]"""
     basis: Tensor | None
@@ -28,49 +29,48 @@ class _Table(NamedTuple):
 
 
 class EditTables:
-    def __init__(self, variants: Sequence[Variant], prompts: Sequence[int], device: torch.device) -> None:
-        """`prompts` are the numbers of the batch's prompts, which choose rows of per-prompt edits."""
+    def __init__(self, runs: Runs, device: torch.device) -> None:
         # A variant's second edit of one site goes into a second table, so that order is kept.
         grouped: dict[tuple[Site, int], dict[int, Edit]] = defaultdict(dict)
-        for number, variant in enumerate(variants):
+        for number in np.unique(runs.variant).tolist():
             earlier: Counter[Site] = Counter()
-            for edit in variant:
-                grouped[edit.where, earlier[edit.where]][number] = edit
-                earlier[edit.where] += 1
-        chosen = torch.as_tensor(prompts, device=device)
+            for edit in runs.variants[number]:
+                site = edit.where
+                grouped[site, earlier[site]][number] = edit
+                earlier[site] += 1
+        rows, place = np.unique(runs.row, return_inverse=True)
+        chosen = torch.as_tensor(rows, device=device)
         self._tables: dict[Site, list[_Table]] = defaultdict(list)
         for site, rank in sorted(grouped):
-            self._tables[site].append(_tabulate(grouped[site, rank], len(variants), chosen))
+            self._tables[site].append(_tabulate(grouped[site, rank], runs, chosen, place))
 
     @property
     def sites(self) -> list[Site]:
         return list(self._tables)
 
-    def apply(self, site: Site, x: Tensor, variant: Tensor, prompt: Tensor, at_prompt: bool) -> Tensor:
-        """Edit `x` [rows, width]; `variant` (-1 for none) and `prompt` are [rows]."""
+    def apply(self, site: Site, x: Tensor, run: Tensor, at_prompt: bool) -> Tensor:
+        """Edit `x` [rows, width]. `run` [rows] is -1 for a row that belongs to none."""
         for table in self._tables.get(site, ()):
-            entry = (table.entry_at_prompt if at_prompt else table.entry_afterwards)[variant]
+            entry, offset = (table.at_prompt if at_prompt else table.afterwards)[:, run]
             before = x.to(entry.device, torch.float32)
-            offset = table.offset[entry, 0] if table.offset.shape[1] == 1 else table.offset[entry, prompt]
-            after = (before if table.keep is None else before * table.keep[entry]) + offset
+            kept = before if table.keep is None else before * table.keep.index_select(0, entry)
+            after = kept + table.offset.index_select(0, offset)
             if table.basis is not None:
-                basis = table.basis[entry]
+                basis = table.basis.index_select(0, entry)
                 after = after - (before[:, None] @ basis.mT @ basis)[:, 0]
             x = after.to(x)
         return x
 
 
-def _tabulate(edits: dict[int, Edit], variants: int, prompts: Tensor) -> _Table:
-    device = prompts.device
-    entries = np.zeros((2, variants + 1), dtype=np.int64)
-    for entry, (variant, edit) in enumerate(edits.items(), start=1):
-        entries[:, variant] = entry, entry * edit.persists
-
-    forms = [edit.affine() for edit in edits.values()]
+def _tabulate(edits: dict[int, Edit], runs: Runs, rows: Tensor, place: Indices) -> _Table:
+    """`rows` are those of per-prompt edits that are needed, and `place` [runs] is each run's among them."""
+    device, forms = rows.device, [edit.affine() for edit in edits.values()]
     zeros = torch.zeros(forms[0].offset.shape[-1], device=device)
     forms.insert(0, Affine(zeros))
+    # Another job may have more prompts than this edit has rows. None of its runs reads the stand-ins.
     offsets = [
-        f.offset.to(device)[prompts] if f.offset.ndim == 2 else f.offset.to(device)[None] for f in forms
+        x[rows.clamp_max(len(x) - 1)] if x.ndim == 2 else x[None]
+        for x in (f.offset.to(device) for f in forms)
     ]
     keep = basis = None
     if any(form.keep is not None for form in forms):
@@ -78,6 +78,13 @@ def _tabulate(edits: dict[int, Edit], variants: int, prompts: Tensor) -> _Table:
     if any(form.basis is not None for form in forms):
         bases = [zeros[None] if form.basis is None else form.basis.to(device) for form in forms]
         rank = max(map(len, bases))
-        basis = torch.stack([functional.pad(rows, (0, 0, 0, rank - len(rows))) for rows in bases])
-    at_prompt, afterwards = torch.as_tensor(entries, device=device)
-    return _Table(at_prompt, afterwards, torch.stack(torch.broadcast_tensors(*offsets)), keep, basis)
+        basis = torch.stack([functional.pad(each, (0, 0, 0, rank - len(each))) for each in bases])
+
+    entry_of = np.zeros(len(runs.variants), dtype=np.int64)
+    entry_of[list(edits)] = np.arange(1, len(forms))
+    entry, sizes = np.append(entry_of[runs.variant], 0), np.array([len(x) for x in offsets])
+    offset = (sizes.cumsum() - sizes)[entry] + np.append(place, 0) * (sizes[entry] > 1)
+    persists = np.array([False, *(edit.persists for edit in edits.values())])[entry]
+    lookups = np.array([[entry, offset], [entry * persists, offset * persists]])
+    at_prompt, afterwards = torch.as_tensor(lookups, device=device)
+    return _Table(at_prompt, afterwards, torch.cat(offsets), keep, basis)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,6 +19,13 @@ Settled = Callable[[int, Ids], bool]
 
 Reduce = Callable[[Tensor], Tensor]
 """Shrinks activations [..., width] to [..., k] as they are produced."""
+
+
+class Generation(NamedTuple):
+    prompts: Sequence[Ids]
+    variants: Sequence[Variant]
+    max_new_tokens: int
+    settled: Settled | None = None
 
 
 class Engine(ABC):
@@ -46,6 +54,9 @@ class Engine(ABC):
         """
 
     @abstractmethod
+    def generate_all(self, jobs: Sequence[Generation], *, keep_prefix: bool = False) -> list[list[list[Ids]]]:
+        """What `generate` gives for each job. Small jobs are faster together, as they share each step."""
+
     def generate(
         self,
         prompts: Sequence[Ids],
@@ -54,6 +65,7 @@ class Engine(ABC):
         settled: Settled | None = None,
     ) -> list[list[Ids]]:
         """Greedy continuations [prompts][variants]. One ends after a stop token, or once it is `settled`."""
+        return self.generate_all([Generation(prompts, variants, max_new_tokens, settled)])[0]
 
     def _check(
         self, prompts: Sequence[Ids], variants: Sequence[Variant], sites: Sequence[Site], extra_tokens: int

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mechkit.engine.edits import Variant
 from mechkit.engine.hooks import visiting
-from mechkit.engine.interface import Engine, Reduce, Settled, is_out_of_memory, no_room, overflow
+from mechkit.engine.interface import Engine, Generation, Reduce, is_out_of_memory, no_room, overflow
 from mechkit.engine.sites import Site
 from mechkit.models.tokens import Ids
 from mechkit.progress import track
@@ -38,13 +38,11 @@ class PlainEngine(Engine):
                     values.append(reduce(seen[site]) if reduce else seen[site])
         return {site: torch.stack(runs[site]).unflatten(0, (len(prompts), len(variants))) for site in runs}
 
-    def generate(
-        self,
-        prompts: Sequence[Ids],
-        variants: Sequence[Variant],
-        max_new_tokens: int,
-        settled: Settled | None = None,
-    ) -> list[list[Ids]]:
+    def generate_all(self, jobs: Sequence[Generation], *, keep_prefix: bool = False) -> list[list[list[Ids]]]:
+        return [self._generate(job) for job in jobs]
+
+    def _generate(self, job: Generation) -> list[list[Ids]]:
+        prompts, variants, max_new_tokens, settled = job
         self._check(prompts, variants, (), max_new_tokens - 1)
 
         def continuation(number: int, variant: Variant) -> Ids:

@@ -1,4 +1,4 @@
-"""Keeps one list of prompts' prefixes between passes, so that all interventions share one prefill."""
+"""Keeps prefixes between passes, so that all interventions on a list of prompts share one prefill."""
 
 import contextlib
 import shutil
@@ -10,9 +10,13 @@ import torch
 from safetensors.torch import load, save
 
 from mechkit.engine.prefill import Prefix
+from mechkit.models.devices import GIB
 from mechkit.models.tokens import Ids
 
 Batch = tuple[Ids, ...]
+
+# Beyond this many bytes on disk, only the latest list of prompts is kept.
+_EARLIER_LISTS = 2 * GIB
 
 
 class _Spilled(NamedTuple):
@@ -26,15 +30,16 @@ class PrefixPool:
 
     def __init__(self, budget: int) -> None:
         self._budget = budget
-        self._prompts: Batch = ()
+        self._latest: frozenset[Ids] = frozenset()
         self._held: dict[Batch, Prefix] = {}
         self._spilled: dict[Batch, _Spilled] = {}
         self._file: IO[bytes] | None = None
 
-    def dedicate_to(self, prompts: Sequence[Ids]) -> None:
-        if self._prompts != tuple(prompts):
-            self.clear()
-            self._prompts = tuple(prompts)
+    def make_way_for(self, prompts: Sequence[Ids]) -> None:
+        latest = frozenset(prompts)
+        if latest != self._latest and self._bytes_on_disk() > _EARLIER_LISTS:
+            self._drop_file()
+        self._latest = latest
 
     def get(self, batch: Batch) -> Prefix | None:
         if batch not in self._spilled or self._file is None:
@@ -46,9 +51,28 @@ class PrefixPool:
         return Prefix(rest[: len(rest) // 2], rest[len(rest) // 2 :], paths)
 
     def put(self, batch: Batch, prefix: Prefix) -> None:
-        if prefix.nbytes + sum(held.nbytes for held in self._held.values()) <= self._budget:
+        earlier = [held for held in self._held if not self._latest.issuperset(held)]
+        while earlier and not self._has_room(prefix):
+            oldest = earlier.pop(0)
+            evicted = self._held.pop(oldest)
+            if self._bytes_on_disk() + evicted.nbytes <= _EARLIER_LISTS:
+                self._spill(oldest, evicted)
+        if self._has_room(prefix):
             self._held[batch] = prefix
-            return
+        else:
+            self._spill(batch, prefix)
+
+    def clear(self) -> None:
+        self._held.clear()
+        self._drop_file()
+
+    def _has_room(self, prefix: Prefix) -> bool:
+        return prefix.nbytes + sum(held.nbytes for held in self._held.values()) <= self._budget
+
+    def _bytes_on_disk(self) -> int:
+        return sum(spilled.size for spilled in self._spilled.values())
+
+    def _spill(self, batch: Batch, prefix: Prefix) -> None:
         tensors = [prefix.paths, *prefix.keys, *prefix.values]
         try:
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 - `clear` closes it.
@@ -59,10 +83,6 @@ class PrefixPool:
                 self._spilled[batch] = _Spilled(offset, size, [tensor.device for tensor in tensors])
         except OSError:
             self._drop_file()  # Its prefixes will be computed again.
-
-    def clear(self) -> None:
-        self._held.clear()
-        self._drop_file()
 
     def _drop_file(self) -> None:
         self._spilled.clear()

@@ -35,7 +35,8 @@ class _KeysSeen(Exception):
     """Nothing reads the last block's output at these positions, so that block stops early."""
 
 
-def prefill(blocks: Blocks, prompts: Sequence[Ids]) -> Prefix:
+def prefill(blocks: Blocks, prompts: Sequence[Ids], depth: int) -> Prefix:
+    """For the first `depth` blocks."""
     architecture = blocks.architecture
     tokens, places, paths = (torch.as_tensor(x, device=architecture.device) for x in _tree(prompts))
     hidden = architecture.embed(tokens)
@@ -45,13 +46,13 @@ def prefill(blocks: Blocks, prompts: Sequence[Ids]) -> Prefix:
     def attend(layer: int, inputs: AttentionInputs) -> Tensor:
         prefix.keys.append(inputs.key.contiguous())
         prefix.values.append(inputs.value.contiguous())
-        if layer == len(blocks) - 1:
+        if layer == depth - 1:
             raise _KeysSeen
         device = inputs.query.device
         return _causal_attention(inputs, paths.to(device)).flatten(0, 1).index_select(0, places.to(device))
 
     with contextlib.suppress(_KeysSeen):
-        for layer in range(len(blocks)):
+        for layer in range(depth):
             hidden = blocks.run(layer, hidden, rotary[layer], functools.partial(attend, layer))
     return prefix
 

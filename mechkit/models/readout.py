@@ -1,6 +1,7 @@
 """From a residual to logits, as the model itself does it: final norm, unembedding, soft-cap."""
 
 import copy
+import functools
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -12,6 +13,9 @@ from mechkit.models.matmul import linear
 # Whole-vocabulary logits exist only in pieces of this many numbers.
 _LOGITS_AT_ONCE = {"cuda": 2**28}
 _LOGITS_AT_ONCE_ELSEWHERE = 15 * 2**19
+_RIVAL_STRIDE = 16
+# Relative to a logit. Above bf16's rounding, so that a close call is left to the whole vocabulary.
+_CLEAR_LEAD = 0.02
 
 
 class Readout:
@@ -58,14 +62,29 @@ class Readout:
 
     def pieces(self, residual: Tensor) -> Iterator[Tensor]:
         """The logits of [rows, width], some rows at a time."""
-        at_once = _LOGITS_AT_ONCE.get(residual.device.type, _LOGITS_AT_ONCE_ELSEWHERE)
-        return map(self.logits, residual.split(max(128, at_once // self.vocabulary)))
+        return map(self.logits, residual.split(self._rows_at_once(residual.device)))
 
     def top(self, residual: Tensor, k: int) -> Tensor:
         """[..., width] to the ids [..., k] of the likeliest tokens."""
         k = min(k, self.vocabulary)
         ids = [piece.topk(k).indices for piece in self.pieces(residual.flatten(0, -2))]
         return torch.cat(ids).view(*residual.shape[:-1], k)
+
+    def among_top(self, residual: Tensor, targets: Tensor, k: int) -> Tensor:
+        """[...]: whether `top` of [..., width] holds any of `targets` [..., answers], padded with -1.
+
+        Most targets rank far lower, which a small part of the vocabulary is enough to prove.
+        """
+        shape = residual.shape[:-1]
+        residual, targets = residual.flatten(0, -2), targets.expand(*shape, -1).flatten(0, -2)
+        at_once = self._rows_at_once(residual.device) * _RIVAL_STRIDE // 4
+        pieces = zip(residual.split(at_once), targets.split(at_once), strict=True)
+        (undecided,) = torch.cat([self._rivals_ahead(*piece) < k for piece in pieces]).nonzero(as_tuple=True)
+        found = torch.zeros(len(residual), dtype=torch.bool, device=residual.device)
+        if len(undecided):
+            top = self.top(residual[undecided], k)
+            found[undecided] = (top[:, :, None] == targets[undecided, None]).flatten(1).any(-1)
+        return found.view(shape)
 
     def greedy(self, residual: Tensor) -> Tensor:
         """[rows, width] to the likeliest token [rows], or -1 where the logits are not finite."""
@@ -76,6 +95,23 @@ class Readout:
         """[..., width] to log-probabilities [..., tokens], in fp32."""
         chosen = [p.float().log_softmax(-1)[:, list(tokens)] for p in self.pieces(residual.flatten(0, -2))]
         return torch.cat(chosen).view(*residual.shape[:-1], len(tokens))
+
+    def _rows_at_once(self, device: torch.device) -> int:
+        return max(128, _LOGITS_AT_ONCE.get(device.type, _LOGITS_AT_ONCE_ELSEWHERE) // self.vocabulary)
+
+    @functools.cached_property
+    def _rivals(self) -> tuple[Tensor, Tensor | None]:
+        bias = None if self._bias is None else self._bias[::_RIVAL_STRIDE].contiguous()
+        return self._weight[::_RIVAL_STRIDE].contiguous(), bias
+
+    def _rivals_ahead(self, residual: Tensor, targets: Tensor) -> Tensor:
+        """[rows]: how many of the rivals clearly beat all of a row's `targets` [rows, answers]."""
+        normed = self.normed(residual).to(self._weight.dtype)
+        own = (self._weight[targets].float() * normed[:, None]).sum(-1)
+        own = self._finish(own if self._bias is None else own + self._bias[targets])
+        best = own.masked_fill(targets < 0, -torch.inf).amax(-1, keepdim=True)
+        bar = best + _CLEAR_LEAD * (1 + best.abs())
+        return (self._finish(linear(normed, *self._rivals)) > bar).sum(-1)
 
     def _finish(self, logits: Tensor) -> Tensor:
         if self._scale != 1:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec
 
 from mechkit.engine.sites import Site
 from mechkit.methods.matching import Expected
@@ -121,16 +121,20 @@ def head_projections(
     return {"projections": torch.stack([one_layer(layer) for layer in range(heads.shape[1])], dim=1)}
 
 
+class Quiz(NamedTuple):
+    prompts: Sequence[Ids]
+    expected: Sequence[Expected]
+    """One for each prompt."""
+    variants: Sequence[Variant]
+    max_new_tokens: int
+
+
 @_cached
-def outcomes(
-    specimen: Specimen,
-    prompts: Sequence[Ids],
-    expected: Sequence[Expected],
-    variants: Sequence[Variant],
-    max_new_tokens: int,
-) -> Tensors:
-    """`correct` [prompts, variants]: whether the greedy continuation holds the prompt's `expected`."""
+def outcomes(specimen: Specimen, quizzes: Sequence[Quiz], keep_prefix: bool) -> Tensors:
+    """Under each quiz's number, [prompts, variants]: whether the greedy continuation holds the answer."""
     import torch
+
+    from mechkit.engine.interface import Generation
 
     engine = specimen.engine
 
@@ -138,10 +142,15 @@ def outcomes(
     def text(output: Ids) -> str:
         return specimen.tokens.decode([output[:-1] if output[-1] in engine.stop_tokens else output])[0]
 
-    outputs = engine.generate(
-        prompts, variants, max_new_tokens, lambda n, ids: expected[n].settled_by(text(ids))
-    )
-    correct = [
-        [wanted.found_in(text(ids)) for ids in row] for wanted, row in zip(expected, outputs, strict=True)
+    def settled(quiz: Quiz, prompt: int, output: Ids) -> bool:
+        return quiz.expected[prompt].settled_by(text(output))
+
+    def correct(quiz: Quiz, outputs: list[list[Ids]]) -> Tensor:
+        rows = zip(quiz.expected, outputs, strict=True)
+        return torch.tensor([[wanted.found_in(text(ids)) for ids in row] for wanted, row in rows])
+
+    jobs = [
+        Generation(q.prompts, q.variants, q.max_new_tokens, functools.partial(settled, q)) for q in quizzes
     ]
-    return {"correct": torch.tensor(correct)}
+    outputs = engine.generate_all(jobs, keep_prefix=keep_prefix)
+    return {str(n): correct(quiz, outputs[n]) for n, quiz in enumerate(quizzes)}

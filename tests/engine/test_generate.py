@@ -1,6 +1,7 @@
 import pytest
 
 from mechkit.engine.edits import Add
+from mechkit.engine.interface import Generation
 from mechkit.engine.sites import Site
 from tests.engine.helpers import (
     CRAMPED,
@@ -72,3 +73,15 @@ def test_outputs_under_any_edit_and_budget_equal_the_plain_paths(engine_of, arch
         == with_budget(engine, CRAMPED).generate(*run)
         == plain_twin(engine).generate(*run)
     )
+
+
+@pytest.mark.parametrize("cramped", [False, True])
+def test_jobs_run_together_give_what_each_gives_on_the_plain_path(llama, cramped):
+    # They share prompts, at other places in their lists, and differ in everything else.
+    jobs = [
+        Generation(PROMPTS[:2], mixed_variants(llama, 2), 2),
+        Generation(PROMPTS[::-1], mixed_variants(llama, 5)[::-1], 4, lambda number, output: number == 1),
+        Generation([PROMPTS[1]] * 3, [[Add("resid_post.1", 3 * noise(3, 32))], ()], 3),
+    ]
+    engine = with_budget(llama, CRAMPED) if cramped else llama
+    assert engine.generate_all(jobs) == [plain_twin(llama).generate(*job) for job in jobs]

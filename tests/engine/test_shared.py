@@ -8,13 +8,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mechkit.engine import shared
+from mechkit.engine import pool, shared
 from mechkit.engine.edits import Add, Replace
 from mechkit.engine.sites import Site
 from mechkit.errors import MechkitError
 from mechkit.models.devices import Budget
 from tests.engine.helpers import (
     CRAMPED,
+    LAYERS,
     PROMPTS,
     SITES,
     assert_same,
@@ -33,21 +34,22 @@ TOKENS = st.sampled_from([0, 20, 21, 130])
 EDITS = st.tuples(st.sampled_from(SITES), st.integers(0, 41))
 
 
-@settings(max_examples=12)
+@settings(max_examples=15)
 @given(
     prompts=st.lists(st.lists(TOKENS, min_size=1, max_size=2 * WINDOW).map(tuple), min_size=1, max_size=4),
     recipes=st.lists(st.lists(EDITS, max_size=3), min_size=1, max_size=4),
-    sites=st.lists(st.sampled_from(SITES), max_size=4),
+    sites=st.lists(st.sampled_from(SITES), min_size=1, max_size=4),
     then=st.lists(TOKENS, max_size=3).map(tuple),
     budget=st.sampled_from([ROOMY, CRAMPED]),
+    keep=st.booleans(),
 )
-def test_any_capture_equals_the_plain_path(fast, prompts, recipes, sites, then, budget):
+def test_any_capture_equals_the_plain_path(fast, prompts, recipes, sites, then, budget, keep):
     def build(site, number):
         choices = edits_at(fast, site, len(prompts), seed=number)
         return choices[number % len(choices)]
 
-    run = prompts, [[build(*edit) for edit in recipe] for recipe in recipes], [*sites, fast.final]
-    ours = with_budget(fast, budget).capture(*run, then=then, keep_prefix=True)
+    run = prompts, [[build(*edit) for edit in recipe] for recipe in recipes], sites
+    ours = with_budget(fast, budget).capture(*run, then=then, keep_prefix=keep)
     assert_same(ours, plain_twin(fast).capture(*run, then=then))
 
 
@@ -68,7 +70,7 @@ def test_edits_of_one_site_apply_in_order(llama):
 def prefills(monkeypatch):
     batches, prefill = [], shared.prefill
     monkeypatch.setattr(
-        shared, "prefill", lambda blocks, batch: batches.append(batch) or prefill(blocks, batch)
+        shared, "prefill", lambda blocks, batch, depth: batches.append(batch) or prefill(blocks, batch, depth)
     )
     return batches
 
@@ -84,11 +86,24 @@ def test_a_kept_prefix_is_prefilled_once(llama, prefills, budget):
     assert_same(again, plain_twin(llama).capture(PROMPTS, variants, SITES))
 
 
-def test_a_prefix_is_kept_only_on_request_and_only_for_the_latest_prompts(llama, prefills):
+def test_a_prefix_is_kept_only_on_request_and_then_for_every_block(llama, prefills):
     engine = with_budget(llama, ROOMY)
-    for prompts, keep in [(PROMPTS, False), (PROMPTS, True), (PROMPTS[:2], True), (PROMPTS, True)]:
-        engine.capture(prompts, [()], [engine.final], keep_prefix=keep)
-    assert len(prefills) == 4
+    for keep in (False, True):
+        engine.capture(PROMPTS, [()], SITES[:1], keep_prefix=keep)
+    assert_same(engine.capture(PROMPTS, [()], SITES), plain_twin(llama).capture(PROMPTS, [()], SITES))
+    assert len(prefills) == 2
+
+
+@pytest.mark.parametrize("held", [0, 1], ids=["spilled at once", "evicted"])
+@pytest.mark.parametrize(("on_disk", "times_prefilled"), [(2**20, 2), (0, 3)])
+def test_earlier_prompts_are_kept_up_to_a_limit(llama, prefills, monkeypatch, held, on_disk, times_prefilled):
+    monkeypatch.setattr(pool, "_EARLIER_LISTS", on_disk)
+    first, second = [prompt(9)], [prompt(9, seed=1)]
+    one_prefix = 8 * LAYERS * 2 * llama.architecture.attention(0).k_proj.out_features * 4
+    engine = with_budget(llama, Budget(2048, 2**28, prefix_bytes=held * one_prefix))
+    seen = [engine.capture(prompts, [()], SITES, keep_prefix=True) for prompts in (first, second, first)]
+    assert_same(seen[2], seen[0])
+    assert (len(prefills), len(engine._pool._held)) == (times_prefilled, held)
 
 
 def test_a_prefix_that_cannot_be_spilled_is_computed_again(llama, prefills, monkeypatch):

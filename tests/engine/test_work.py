@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from mechkit.engine import branches
 from mechkit.engine.edits import Add
+from mechkit.engine.interface import Generation
 from mechkit.engine.shared import SharedPrefixEngine
 from mechkit.engine.sites import Site
 from mechkit.models.architecture import Architecture
@@ -85,6 +86,17 @@ def test_variants_share_one_prefill_and_start_at_their_edited_block(llama):
 def test_prompts_that_begin_alike_share_those_tokens(llama):
     prompts = [(*prompt(20), token, 9) for token in (30, 31, 32)]
     assert rows_per_call(llama, lambda: llama.capture(prompts, [()], [llama.final]))[0] == [23, 3]
+
+
+def test_blocks_past_the_deepest_site_do_not_run(llama):
+    rows = rows_per_call(llama, lambda: llama.capture([prompt(20)], [()], [Site("mlp_out", 1)]))
+    assert rows == [[19, 1], [19, 1], [], []]
+
+
+def test_jobs_share_their_steps_and_what_is_equal_in_them(llama):
+    late = [[Add("resid_pre.3", noise(32), scale)] for scale in range(3)]
+    jobs = [Generation([prompt(4), prompt(5)], late, 1), Generation([prompt(4)], late[:2], 1)]
+    assert rows_per_call(llama, lambda: llama.generate_all(jobs)) == [[7, 2], [7, 2], [7, 2], [7, 8]]
 
 
 def test_decoding_calls_each_block_once_a_step_and_drops_settled_rows(llama):

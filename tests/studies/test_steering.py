@@ -5,6 +5,7 @@ import functools
 import itertools
 import re
 from statistics import fmean
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -65,6 +66,11 @@ def one(steering):
     return steering.on(steering.data[0])
 
 
+def iid_of(one):
+    (by_template,) = sweep.iid_sweeps(one.on((one.data,)))
+    return by_template
+
+
 def sized(study, **sizes):
     return dataclasses.replace(study, sizes=dataclasses.replace(study.sizes, **sizes))
 
@@ -104,12 +110,12 @@ def test_a_function_vector_is_the_mean_with_demonstrations_minus_the_mean_withou
         assert_close(found, (shown - plain.read(plain.prompts(template, pairs)).mean(0))[LAYERS])
 
 
-def test_baselines_are_unsteered_generations_on_the_test_inputs(one, plain):
+def test_baselines_are_unsteered_generations_on_the_test_inputs(steering, one, plain):
     pairs, templates = testbed.split(one).test, one.data.templates
     alone = [plain.accuracy(plain.prompts(t, pairs), pairs) for t in templates]
     shown = [plain.accuracy(testbed.five_shot_prompts(one, t, pairs), pairs) for t in templates]
-    assert baselines.task_zero_shot(one).accuracies == alone != shown
-    assert baselines.task_five_shot(one).accuracies == shown
+    assert baselines.zero_shot_accuracies(steering)[0] == alone != shown
+    assert baselines.five_shot(steering).cells[0]["five_shot"] == fmean(shown)
 
 
 def test_the_sweep_tries_the_grid_and_then_refines_each_layers_best_strength(one, plain):
@@ -123,7 +129,7 @@ def test_the_sweep_tries_the_grid_and_then_refines_each_layers_best_strength(one
                 a: steered_accuracy(plain, one, t, vectors[t], layer, a) for a in (best - 0.25, best + 0.25)
             }
             expected |= {(layer, strength): accuracy for strength, accuracy in grid.items()}
-        found = sweep.task_iid(one)[t]
+        found = iid_of(one)[t]
         assert {(trial.layer, trial.strength): trial.accuracy for trial in found.trials} == expected
         assert found.best().accuracy == max(expected.values()) > min(expected.values())
 
@@ -139,7 +145,7 @@ def test_variations_of_the_sweep_do_what_they_say(one, plain, variation):
     pairs = [pairs[n] for n in testbed.halves(study)[1]]
     assert len(pairs) == (3 if "held_out" in variation else 6)
     prompts = plain.prompts(one.data.templates[1], pairs)
-    for trial in sweep.task_iid(study)[1].trials[:4]:
+    for trial in iid_of(study)[1].trials[:4]:
         edits = adding(vectors, trial.layer, trial.strength)
         options = {
             "inject=prompt_only": {"prompt_only": [edits] * 6},
@@ -149,14 +155,14 @@ def test_variations_of_the_sweep_do_what_they_say(one, plain, variation):
 
 
 def test_a_cell_sums_up_its_templates(steering, one):
-    best, alone = sweep.accuracies(sweep.task_iid(one)), baselines.task_zero_shot(one).accuracies
+    best, alone = sweep.accuracies(iid_of(one)), baselines.zero_shot_accuracies(steering)[0]
     cell = sweep.iid(steering).cells[0] | baselines.zero_shot(steering).cells[0]
     assert (cell["iid_mean"], cell["iid_best"], cell["zero_shot"]) == (fmean(best), max(best), fmean(alone))
     assert cell["harmed"] == np.less(best, alone).sum()
 
 
-def test_transfer_steers_the_targets_prompts_with_the_sources_vector(one, plain):
-    vectors, found = sweep.function_vectors(one), transfer.task_transfer(one)
+def test_transfer_steers_the_targets_prompts_with_the_sources_vector(steering, one, plain):
+    vectors, found = sweep.function_vectors(one), transfer.grid(steering)[0]
     for source, target in ((0, 2), (2, 1)):
         names = f"T{source + 1}", f"T{target + 1}"
         best = [
@@ -165,7 +171,7 @@ def test_transfer_steers_the_targets_prompts_with_the_sources_vector(one, plain)
         points = [point for point in found.points if (point.source, point.target) == names]
         (pair,) = (pair for pair in found.pairs if (pair.source, pair.target) == names)
         assert [point.accuracy for point in points] == best
-        assert (pair.accuracy, pair.source_iid) == (max(best), sweep.task_iid(one)[source].best().accuracy)
+        assert (pair.accuracy, pair.source_iid) == (max(best), iid_of(one)[source].best().accuracy)
         cosines = torch.cosine_similarity(vectors[source], vectors[target])
         assert_close(torch.tensor([point.cosine for point in points]), cosines)
         assert_close(torch.tensor([point.source_norm for point in points]), vectors[source].norm(dim=-1))
@@ -223,23 +229,24 @@ def test_sentiment_flip_enters_the_matrix_by_its_polarity(steering, plain):
 def test_a_delta_compares_the_steered_lens_with_the_same_layer_unsteered(one, plain):
     expected, pairs = {}, one.data.pairs
     for t, template in enumerate(one.data.templates):
-        best, prompts = sweep.task_iid(one)[t].best(), plain.prompts(template, pairs)
+        best, prompts = iid_of(one)[t].best(), plain.prompts(template, pairs)
         edits = adding(sweep.function_vectors(one)[t], best.layer, best.strength)
         before, after = (plain.top10(plain.read(prompts, edits=each), pairs) for each in (None, edits))
         expected |= {(template.id, n): after[n] - before[n] for n in LAYERS if n >= best.layer}
-    assert {(row.template, row.layer): row.delta for row in lens.task_deltas(one)} == expected
+    assert {(row.template, row.layer): row.delta for row in lens.task_deltas(one, iid_of(one))} == expected
     assert any(expected.values())
 
 
 @pytest.mark.parametrize("kind", ["vectors", "zero_shot"])
-def test_patching_writes_the_clean_runs_residual_into_the_corrupt_run(one, plain, kind):
-    found = patching.task_patching(one.varied(f"steering_patch={kind}"))
+def test_patching_writes_the_clean_runs_residual_into_the_corrupt_run(steering, one, plain, kind):
+    table = patching.patching(steering.varied(f"steering_patch={kind}")).tables()["steering.patching"]
+    found = [SimpleNamespace(**row) for row in table if row["task"] == one.data.name]
     vectors, pairs, templates = sweep.function_vectors(one), testbed.split(one).test, one.data.templates
     assert len({(row.source, row.target) for row in found if row.source != row.target}) == 5
     assert len({row.recovery for row in found}) > 1
     for row in found:
         source, target = (int(name[1:]) - 1 for name in (row.source, row.target))
-        prompts, best = plain.prompts(templates[target], pairs), sweep.task_iid(one)[target].best()
+        prompts, best = plain.prompts(templates[target], pairs), iid_of(one)[target].best()
         if kind == "vectors":
             clean = plain.read(prompts, edits=adding(vectors[target], best.layer, best.strength))
             corrupt = {"edits": adding(vectors[source], best.layer, best.strength)}

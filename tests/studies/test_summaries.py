@@ -12,7 +12,7 @@ from mechkit.methods.estimate import Undefined
 from mechkit.methods.geometry import first_component_share
 from mechkit.studies.framing import testbed as framing_testbed
 from mechkit.studies.protocol import PROFILES
-from mechkit.studies.steering import baselines, geometry, lens, patching, sweep, testbed, transfer
+from mechkit.studies.steering import baselines, geometry, lens, patching, scoring, sweep, testbed, transfer
 from tests.studies import material
 
 
@@ -45,11 +45,9 @@ def test_steering_layers_follow_the_profile(profile, layers):
     assert testbed.steering_layers(study) == layers
 
 
-def test_the_best_layer_is_that_of_the_mean_over_templates_and_the_earliest_of_a_tie(steering, monkeypatch):
-    monkeypatch.setattr(sweep, "task_iid", lambda study: [sweep_of(0.9, 0.6), sweep_of(0.0, 0.4)])
-    assert sweep.best_layer(steering) == 3
-    monkeypatch.setattr(sweep, "task_iid", lambda study: [sweep_of(0.3, 0.1), sweep_of(0.0, 0.2)])
-    assert sweep.best_layer(steering) == 1
+def test_the_best_layer_is_that_of_the_mean_over_templates_and_the_earliest_of_a_tie(steering):
+    assert sweep.best_layer(steering, [sweep_of(0.9, 0.6), sweep_of(0.0, 0.4)]) == 3
+    assert sweep.best_layer(steering, [sweep_of(0.3, 0.1), sweep_of(0.0, 0.2)]) == 1
 
 
 def test_the_first_decodable_layer_is_where_the_mean_over_templates_reaches_the_threshold(
@@ -62,7 +60,8 @@ def test_the_first_decodable_layer_is_where_the_mean_over_templates_reaches_the_
 
 @pytest.mark.parametrize(("best", "measured"), [(0.1, False), (0.12, True)])
 def test_deltas_and_patching_are_gated_on_the_best_template(steering, monkeypatch, best, measured):
-    monkeypatch.setattr(lens, "task_iid", lambda one: [sweep_of(0, best), sweep_of(0, 0)])
+    own = [sweep_of(0, best), sweep_of(0, 0), sweep_of(0, 0)]
+    monkeypatch.setattr(sweep, "iid_sweeps", lambda study: [own, own[:2]])
     for step, column in ((lens.deltas, "largest_delta"), (patching.patching, "recovery")):
         assert (step.function(steering).cells[0][column] is not None) is measured
 
@@ -91,7 +90,9 @@ def test_dissociation_counts_alike_vectors_that_fail_and_tests_them_within_each_
 
 def test_the_first_component_is_of_the_templates_vectors_at_the_best_layer(steering):
     one = steering.on(steering.data[0])
-    vectors = sweep.function_vectors(one)[:, [1, 3].index(sweep.best_layer(one))]
+    vectors = sweep.function_vectors(one)[
+        :, [1, 3].index(sweep.best_layer(one, sweep.iid_sweeps(steering)[0]))
+    ]
     shares = [cell["pc1_share"] for cell in geometry.first_components(steering).cells]
     assert shares == [first_component_share(vectors), None]
 
@@ -99,7 +100,7 @@ def test_the_first_component_is_of_the_templates_vectors_at_the_best_layer(steer
 def test_control_vectors_have_the_real_ones_norms_and_other_directions(steering, monkeypatch):
     tried = []
     monkeypatch.setattr(
-        baselines, "own_sweeps", lambda one, vectors: tried.append(vectors) or [sweep_of(0, 0)]
+        baselines, "own_sweeps", lambda study, vectors, label: tried.extend(vectors) or [[sweep_of(0, 0)]] * 2
     )
     baselines.random_vectors.function(steering)
     baselines.wrong_task_vectors.function(steering)
@@ -111,8 +112,9 @@ def test_control_vectors_have_the_real_ones_norms_and_other_directions(steering,
     assert_close(torch.cosine_similarity(wrong, first[:2], dim=-1), torch.ones(2, 2))
 
 
-def test_a_sweep_is_the_same_whether_templates_run_together_or_apart(steering, monkeypatch):
-    one = steering.on(steering.data[0])
-    together = sweep.task_iid(one), transfer.task_transfer(one)
-    monkeypatch.setattr(sweep, "_ROWS_WORTH_A_PASS", 1)
-    assert (sweep.task_iid.function(one), transfer.task_transfer.function(one)) == together
+def test_a_sweep_is_the_same_whether_templates_run_together_or_apart(steering, store, monkeypatch):
+    together, before = (sweep.iid_sweeps(steering), transfer.grid(steering)), len(store.computed)
+    monkeypatch.setattr(scoring, "_TOKENS_IN_A_GROUP", 1)
+    assert (sweep.iid_sweeps.function(steering), transfer.grid.function(steering)) == together
+    # Five templates, each saved by itself: its grid, its refinement and its transfer.
+    assert [name.split("/")[1] for name in store.computed[before:]] == ["outcomes"] * 15

@@ -9,7 +9,7 @@ import numpy as np
 from mechkit.methods.estimate import Estimate, Quantity, Undefined
 from mechkit.methods.stats import correlation, permutation_p, r_squared, rng_for, share
 from mechkit.studies.steering.records import Columns
-from mechkit.studies.steering.sweep import best_layer, function_vectors, task_iid
+from mechkit.studies.steering.sweep import best_layer, function_vectors, iid_sweeps, swept_tasks
 from mechkit.studies.steering.testbed import Steering, steering_layers
 from mechkit.studies.steering.transfer import Point, grid
 from mechkit.studies.steps import Tables, rows, step
@@ -73,13 +73,13 @@ def geometry(study: Steering) -> Geometry:
     )
 
 
-@step(task_iid)
+@step(iid_sweeps)
 def first_components(study: Steering) -> Columns:
     from mechkit.methods.geometry import first_component_share
 
     cells = []
-    for one in map(study.on, study.data):
-        vectors = function_vectors(one)[:, steering_layers(one).index(best_layer(one))]
+    for one, own in swept_tasks(study):
+        vectors = function_vectors(one)[:, steering_layers(one).index(best_layer(one, own))]
         # Two centred vectors always lie on one axis.
         cells.append(
             {"task": one.data.name, "pc1_share": first_component_share(vectors) if len(vectors) > 2 else None}

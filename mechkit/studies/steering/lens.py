@@ -6,9 +6,19 @@ import statistics
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from mechkit.models.tokens import Ids
+from mechkit.progress import track
 from mechkit.studies import primitives
 from mechkit.studies.steering.records import Columns
-from mechkit.studies.steering.sweep import accuracies, best_steer, function_vectors, injections, task_iid
+from mechkit.studies.steering.sweep import (
+    Sweep,
+    accuracies,
+    best_steer,
+    function_vectors,
+    iid_sweeps,
+    injections,
+    swept_tasks,
+)
 from mechkit.studies.steering.testbed import (
     TARGETS,
     OneTask,
@@ -42,18 +52,22 @@ def read_layers(study: OneTask | Steering) -> list[int]:
 
 def unsteered(study: OneTask) -> Tensor:
     """[templates, pairs, read layers, width], over all the task's pairs."""
+    found = primitives.stacked(
+        study.specimen, _prompts(study), "resid_post", read_layers(study), keep_prefix=True
+    )
+    return found.unflatten(0, (len(study.data.templates), -1))
+
+
+def _prompts(study: OneTask) -> list[Ids]:
     task = study.data
-    prompts = [ids for template in task.templates for ids in bare_prompts(study, template, task.pairs)]
-    found = primitives.stacked(study.specimen, prompts, "resid_post", read_layers(study))
-    return found.unflatten(0, (len(task.templates), -1))
+    return [ids for template in task.templates for ids in bare_prompts(study, template, task.pairs)]
 
 
 def top10_accuracy(study: OneTask, residuals: Tensor, targets: Tensor) -> Tensor:
     """[..., layers] from `residuals` [..., pairs, layers, width] and `targets` [..., pairs, answers]."""
-    from mechkit.methods.lenses import hits
-
-    top = study.specimen.engine.readout.top(residuals, TOP)
-    return hits(top, targets[..., None, :]).cpu().double().mean(-2)
+    return (
+        study.specimen.engine.readout.among_top(residuals, targets[..., None, :], TOP).cpu().double().mean(-2)
+    )
 
 
 @step("position", TARGETS)
@@ -94,32 +108,30 @@ class Delta:
     delta: float
 
 
-@step(task_lens, task_iid)
-def task_deltas(study: OneTask) -> list[Delta]:
+def task_deltas(study: OneTask, own: list[Sweep]) -> list[Delta]:
     """Top-10 accuracy under each template's best steering, at the layers that the vector reaches."""
     task, layers, found = study.data, lens_layers(study), []
-    vectors, targets, before = function_vectors(study), lens_targets(study), task_lens(study).top10
-    for t, template in enumerate(task.templates):
-        best = best_steer(study, vectors, t, t)
-        edits = injections(study, [best], len(task.pairs))
-        reached = layers[layers.index(best.layer) :]
-        prompts = bare_prompts(study, template, task.pairs)
-        residuals = primitives.stacked(study.specimen, prompts, "resid_post", reached, edits=edits)
-        for layer, after in zip(reached, top10_accuracy(study, residuals, targets[t]).tolist(), strict=True):
-            found.append(Delta(template.id, layer, after, after - before[t][layers.index(layer)]))
+    steers = [best_steer(study, *each) for each in zip(function_vectors(study), own, strict=True)]
+    edits, targets, before = injections(study, steers, len(task.pairs)), lens_targets(study), task_lens(study)
+    # All templates in one list, as the lens read them, so that its prefill serves again.
+    residuals = primitives.stacked(study.specimen, _prompts(study), "resid_post", layers, edits=edits)
+    for t, steered in enumerate(residuals.split(len(task.pairs))):
+        first = layers.index(steers[t].layer)
+        for i, after in enumerate(top10_accuracy(study, steered[:, first:], targets[t]).tolist(), first):
+            found.append(Delta(task.templates[t].id, layers[i], after, after - before.top10[t][i]))
     return found
 
 
-def passes_gate(study: OneTask) -> bool:
+def passes_gate(study: OneTask, own: list[Sweep]) -> bool:
     """Deltas and patching are measured where the best template steers."""
-    return max(accuracies(task_iid(study))) > float(study.protocol.threshold)
+    return max(accuracies(own)) > float(study.protocol.threshold)
 
 
-@step(task_deltas, "threshold")
+@step(task_lens, iid_sweeps, "threshold")
 def deltas(study: Steering) -> Columns:
     cells, details = [], []
-    for one in each_task(study, "post-steering lens"):
-        found = task_deltas(one) if passes_gate(one) else []
+    for one, own in track(swept_tasks(study), f"{study.specimen.name}: post-steering lens"):
+        found = task_deltas(one, own) if passes_gate(one, own) else []
         cells.append(
             {"task": one.data.name, "largest_delta": max((row.delta for row in found), default=None)}
         )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,15 +13,15 @@ from mechkit.inputs.tasks import Template
 from mechkit.models.tokens import Ids
 from mechkit.studies import primitives
 from mechkit.studies.steering.records import Columns
+from mechkit.studies.steering.scoring import Attempt, scores
 from mechkit.studies.steering.testbed import (
     SCORING,
     OneTask,
     Steering,
     bare_prompts,
+    by_task,
     each_task,
-    expected,
     five_shot_prompts,
-    halves,
     split,
     steering_layers,
 )
@@ -30,11 +31,9 @@ from mechkit.studies.steps import fields_of, rows, step
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mechkit.engine.edits import Edit, Variant
+    from mechkit.engine.edits import Edit
 
 STEERING = fields_of(SCORING, "inject")
-# With fewer rows, a decoding step spends its time reading weights, so small grids run and are saved together.
-_ROWS_WORTH_A_PASS = 512
 
 
 class Steer(NamedTuple):
@@ -44,13 +43,21 @@ class Steer(NamedTuple):
     strength: float
 
 
+class Target(NamedTuple):
+    """One template's test prompts, and the vectors to steer them with."""
+
+    study: OneTask
+    template: Template
+    sources: Tensor
+    """[sources, steering layers, width]"""
+
+
 @dataclass(frozen=True)
 class Trial:
     layer: int
     strength: float
     accuracy: float
     chosen_by: float
-    """The accuracy on the inputs that choose; the same as `accuracy` unless selection is held out."""
 
 
 @dataclass(frozen=True)
@@ -94,89 +101,83 @@ def prompts_under_test(study: OneTask, templates: Sequence[Template]) -> list[Id
     return [ids for template in templates for ids in bare_prompts(study, template, test)]
 
 
-def correct(
-    study: OneTask, templates: Sequence[Template], variants: Sequence[Variant], limit: int | None = None
-) -> Tensor:
-    """[templates, test inputs, variants], on the host, as 0 or 1."""
-    prompts, wanted = (
-        prompts_under_test(study, templates),
-        expected(study, split(study).test) * len(templates),
-    )
-    found = primitives.outcomes(study.specimen, prompts, wanted, variants, limit or study.data.max_new_tokens)
-    return found["correct"].cpu().double().view(len(templates), -1, len(variants))
+def sweeps(targets: Sequence[Target], label: str, *, refine: bool) -> list[list[Sweep]]:
+    """By target, then source."""
+    found = [[Sweep([]) for _ in target.sources] for target in targets]
 
+    def try_strengths(choose: Callable[[Sweep, int], Sequence[float]]) -> None:
+        attempts, tried = [], []
+        for (study, template, sources), by_source in zip(targets, found, strict=True):
+            grid = [
+                (sweep, Steer(vector, layer, float(strength)))
+                for sweep, vectors in zip(by_source, sources, strict=True)
+                for layer, vector in zip(steering_layers(study), vectors, strict=True)
+                for strength in choose(sweep, layer)
+            ]
+            variants = [injections(study, [steer], 1) for _, steer in grid]
+            attempts.append(Attempt(study, prompts_under_test(study, [template]), variants))
+            tried += grid
+        scored = itertools.chain(*scores(attempts, label, keep_prefix=True))
+        for (sweep, steer), score in zip(tried, scored, strict=True):
+            sweep.trials.append(Trial(steer.layer, steer.strength, *score))
 
-def sweeps(study: OneTask, sources: Tensor, *, refine: bool) -> list[list[Sweep]]:
-    """Each template's prompts under each of its `sources` [templates, sources, steering layers, width]."""
-    templates = study.data.templates
-    rows_each = sources.shape[1] * sources.shape[2] * len(study.sizes.strengths) * len(split(study).test)
-    together = max(1, _ROWS_WORTH_A_PASS // rows_each)
-    units = (slice(first, first + together) for first in range(0, len(templates), together))
-    return [found for unit in units for found in _sweep(study, templates[unit], sources[unit], refine)]
-
-
-def _sweep(study: OneTask, templates: Sequence[Template], sources: Tensor, refine: bool) -> list[list[Sweep]]:
-    layers, (choose, score), inputs = steering_layers(study), halves(study), len(split(study).test)
-    found = [[Sweep([]) for _ in vectors] for vectors in sources]
-
-    def attempt(grid: list[tuple[int, int, list[float]]]) -> None:
-        """Each entry is a source, a layer, and each template's strength."""
-        steers = [
-            [Steer(sources[t, source, layers.index(layer)], layer, a) for t, a in enumerate(strengths)]
-            for source, layer, strengths in grid
-        ]
-        outcomes = correct(study, templates, [injections(study, each, inputs) for each in steers])
-        scored, choosing = outcomes[:, score].mean(1).tolist(), outcomes[:, choose].mean(1).tolist()
-        for v, (source, layer, strengths) in enumerate(grid):
-            for t, strength in enumerate(strengths):
-                found[t][source].trials.append(Trial(layer, strength, scored[t][v], choosing[t][v]))
-
-    cells = [(source, layer) for source in range(sources.shape[1]) for layer in layers]
-    attempt([(s, n, [float(a)] * len(templates)) for s, n in cells for a in study.sizes.strengths])
-    if refine and (margin := study.sizes.refinement):
-        best = [(s, n, [by_source[s].best(n).strength for by_source in found]) for s, n in cells]
-        attempt([(s, n, [a + change for a in each]) for s, n, each in best for change in (-margin, margin)])
+    sizes = targets[0].study.sizes
+    try_strengths(lambda sweep, layer: sizes.strengths)
+    if refine and (margin := sizes.refinement):
+        try_strengths(lambda sweep, layer: [sweep.best(layer).strength + x for x in (-margin, margin)])
     return found
 
 
-def own_sweeps(study: OneTask, vectors: Tensor) -> list[Sweep]:
-    """Each template steered by its own row of `vectors` [templates, steering layers, width]."""
-    return [sweep for (sweep,) in sweeps(study, vectors[:, None], refine=True)]
+def own_sweeps(study: Steering, vectors: Sequence[Tensor], label: str) -> list[list[Sweep]]:
+    """By task, then template: each steered by its row of its task's [templates, steering layers, width]."""
+    targets = [
+        Target(study.on(task), template, own[None])
+        for task, by_template in zip(study.data, vectors, strict=True)
+        for template, own in zip(task.templates, by_template, strict=True)
+    ]
+    return by_task(study.data, [sweep for (sweep,) in sweeps(targets, label, refine=True)])
 
 
-def best_steer(study: OneTask, vectors: Tensor, source: int, target: int) -> Steer:
-    """Template `source`'s vector, at the layer and strength that suit template `target` best."""
-    best = task_iid(study)[target].best()
-    return Steer(vectors[source, steering_layers(study).index(best.layer)], best.layer, best.strength)
+def all_vectors(study: Steering) -> list[Tensor]:
+    return [function_vectors(one) for one in each_task(study, "function vectors")]
+
+
+def best_steer(study: OneTask, vectors: Tensor, target: Sweep) -> Steer:
+    """One template's `vectors` [steering layers, width], at the best layer and strength of `target`."""
+    best = target.best()
+    return Steer(vectors[steering_layers(study).index(best.layer)], best.layer, best.strength)
 
 
 @step(STEERING)
-def task_iid(study: OneTask) -> list[Sweep]:
-    return own_sweeps(study, function_vectors(study))
+def iid_sweeps(study: Steering) -> list[list[Sweep]]:
+    """By task, then template."""
+    announce(study, "the steering sweep", transfer=False)
+    return own_sweeps(study, all_vectors(study), "steering")
+
+
+def swept_tasks(study: Steering) -> list[tuple[OneTask, list[Sweep]]]:
+    return list(zip(map(study.on, study.data), iid_sweeps(study), strict=True))
 
 
 def accuracies(found: Sequence[Sweep]) -> list[float]:
     return [sweep.best().accuracy for sweep in found]
 
 
-def best_layer(study: OneTask) -> int:
+def best_layer(study: OneTask, found: Sequence[Sweep]) -> int:
     """By the mean over templates, the earliest on a tie."""
-    found = task_iid(study)
     return max(
         steering_layers(study), key=lambda n: round(statistics.fmean(s.best(n).chosen_by for s in found), 9)
     )
 
 
-@step(task_iid)
+@step(iid_sweeps)
 def iid(study: Steering) -> Columns:
-    announce(study, "the steering sweep", transfer=False)
     cells, templates, grid = [], [], []
-    for one in each_task(study, "steering"):
-        name, found = one.data.name, task_iid(one)
-        scores = accuracies(found)
+    for one, found in swept_tasks(study):
+        name, best = one.data.name, accuracies(found)
         cells.append(
-            {"task": name, "iid_mean": statistics.fmean(scores), "iid_best": max(scores)}
-            | {"best_steering_layer": best_layer(one), "layers": study.specimen.shape.layers}
+            {"task": name, "iid_mean": statistics.fmean(best), "iid_best": max(best)}
+            | {"best_steering_layer": best_layer(one, found), "layers": study.specimen.shape.layers}
         )
         for template, sweep in zip(one.data.templates, found, strict=True):
             where = {"task": name, "template": template.id}

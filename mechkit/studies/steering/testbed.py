@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from mechkit.errors import InputError
 from mechkit.inputs.tasks import Pair, Task, Template
@@ -18,6 +19,7 @@ from mechkit.studies.steps import Study, fields_of, step
 if TYPE_CHECKING:
     from torch import Tensor
 
+T = TypeVar("T")
 Steering = Study[tuple[Task, ...]]
 OneTask = Study[Task]
 
@@ -40,6 +42,12 @@ def sized(tasks: Sequence[Task], sizes: Sizes) -> tuple[Task, ...]:
 
 def each_task(study: Steering, label: str) -> Iterable[OneTask]:
     return (study.on(task) for task in track(study.data, f"{study.specimen.name}: {label}"))
+
+
+def by_task(tasks: Sequence[Task], items: Iterable[T]) -> list[list[T]]:
+    """Groups `items`, which has one for each template of each task."""
+    flat = iter(items)
+    return [list(itertools.islice(flat, len(task.templates))) for task in tasks]
 
 
 def split_sizes(pairs: int, sizes: Sizes) -> tuple[int, int]:

@@ -4,14 +4,26 @@ from __future__ import annotations
 
 import statistics
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from mechkit.errors import NotApplicable
 from mechkit.methods.estimate import Quantity, Undefined
 from mechkit.methods.stats import bootstrap_mean, correlation, mean_difference
-from mechkit.studies.steering.sweep import accuracies, function_vectors, sweeps, task_iid
-from mechkit.studies.steering.testbed import OneTask, Steering, each_task, steering_layers
+from mechkit.studies.steering.sweep import (
+    Sweep,
+    Target,
+    accuracies,
+    function_vectors,
+    iid_sweeps,
+    sweeps,
+    swept_tasks,
+)
+from mechkit.studies.steering.testbed import OneTask, Steering, by_task, steering_layers
 from mechkit.studies.steering.workload import announce
 from mechkit.studies.steps import Tables, rows, step
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -58,21 +70,35 @@ class Transfer:
         return {"steering.transfer": rows(self.pairs)}
 
 
-@step(task_iid)
-def task_transfer(study: OneTask) -> TaskTransfer:
-    import torch
+@step(iid_sweeps)
+def grid(study: Steering) -> list[TaskTransfer]:
+    """Of every task that has two templates."""
+    if all(len(task.templates) < 2 for task in study.data):
+        raise NotApplicable("no task has two templates")
+    tasks = [(one, own, function_vectors(one)) for one, own in swept_tasks(study) if len(own) > 1]
+    announce(study, "the transfer grid", transfer=True)
+    targets = [
+        Target(one, template, vectors[_others(t, len(vectors))])
+        for one, _, vectors in tasks
+        for t, template in enumerate(one.data.templates)
+    ]
+    found = by_task([one.data for one, _, _ in tasks], sweeps(targets, "transfer", refine=False))
+    return [_task_transfer(*task, by_target) for task, by_target in zip(tasks, found, strict=True)]
 
+
+def _others(template: int, templates: int) -> list[int]:
+    return [n for n in range(templates) if n != template]
+
+
+def _task_transfer(
+    study: OneTask, iid: list[Sweep], vectors: Tensor, by_target: list[list[Sweep]]
+) -> TaskTransfer:
     from mechkit.methods.geometry import cosine
 
-    task, found = study.data, TaskTransfer([], [])
-    if len(task.templates) < 2:
-        return found
-    vectors, own = function_vectors(study), accuracies(task_iid(study))
+    task, own, found = study.data, accuracies(iid), TaskTransfer([], [])
     cosines, norms = cosine(vectors[:, None], vectors[None]).tolist(), vectors.norm(dim=-1).tolist()
-    others = [[s for s in range(len(vectors)) if s != t] for t in range(len(vectors))]
-    by_target = sweeps(study, torch.stack([vectors[sources] for sources in others]), refine=False)
     for t, target in enumerate(task.templates):
-        for s, sweep in zip(others[t], by_target[t], strict=True):
+        for s, sweep in zip(_others(t, len(vectors)), by_target[t], strict=True):
             source = task.templates[s]
             names = task.name, source.id, target.id
             found.pairs.append(Directed(*names, source.style == target.style, own[s], sweep.best().accuracy))
@@ -80,15 +106,6 @@ def task_transfer(study: OneTask) -> TaskTransfer:
                 found.points.append(
                     Point(*names, layer, cosines[s][t][i], norms[s][i], sweep.best(layer).accuracy)
                 )
-    return found
-
-
-@step(task_transfer)
-def grid(study: Steering) -> list[TaskTransfer]:
-    """Of every task that has two templates."""
-    announce(study, "the transfer grid", transfer=True)
-    if not (found := [each for each in map(task_transfer, each_task(study, "transfer")) if each.pairs]):
-        raise NotApplicable("no task has two templates")
     return found
 
 

@@ -1,0 +1,63 @@
+"""A call's work as a flat list of runs, each one prompt under one variant. Host arithmetic only."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mechkit.engine.edits import Variant
+from mechkit.engine.schedule import Indices, fork_block
+from mechkit.models.tokens import Ids
+
+
+@dataclass(frozen=True)
+class Runs:
+    """The arrays are [runs]."""
+
+    prompts: tuple[Ids, ...]
+    """Distinct, so that equal prompts share their prefix and their trunks."""
+    variants: Sequence[Variant]
+    number: Indices
+    """Its place in the results, which go by job, then prompt, then variant."""
+    job: Indices
+    row: Indices
+    """Its prompt's number in its job, which chooses the row of a per-prompt edit."""
+    prompt: Indices
+    variant: Indices
+    fork: Indices
+
+    @classmethod
+    def of(cls, jobs: Sequence[tuple[Sequence[Ids], Sequence[Variant]]], blocks: int) -> "Runs":
+        """In each job, every prompt runs under every variant, through the first `blocks` blocks."""
+        places: dict[Ids, int] = {}
+        variants: list[Variant] = []
+        columns = []
+        for job, (prompts, own) in enumerate(jobs):
+            place = np.array([places.setdefault(tuple(ids), len(places)) for ids in prompts])
+            row, variant = np.divmod(np.arange(len(prompts) * len(own)), len(own))
+            columns.append([np.full_like(row, job), row, place[row], len(variants) + variant])
+            variants += own
+        job_of, row, prompt, variant = np.hstack(columns)
+        forks = np.array([fork_block(each, blocks) for each in variants]).clip(max=blocks)
+        return cls(tuple(places), variants, np.arange(len(row)), job_of, row, prompt, variant, forks[variant])
+
+    def __len__(self) -> int:
+        return len(self.number)
+
+    def only(self, chosen: Indices) -> "Runs":
+        arrays = {name: x[chosen] for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+        return replace(self, **arrays)  # type: ignore[arg-type]
+
+    def of_prompts(self, numbers: Sequence[int]) -> "Runs":
+        """The runs of these prompts, which are numbered anew in this order."""
+        renumbered = np.full(len(self.prompts), -1)
+        renumbered[numbers] = np.arange(len(numbers))
+        runs = self.only(np.flatnonzero(renumbered[self.prompt] >= 0))
+        return replace(runs, prompts=tuple(self.prompts[n] for n in numbers), prompt=renumbered[runs.prompt])
+
+    def split(self, costs: Indices, limit: int) -> list["Runs"]:
+        """Parts of equal cost, about `limit` at most. A prompt's runs stay together to share their trunks."""
+        order = np.lexsort((self.fork, self.prompt))
+        before, total = costs[order].cumsum() - costs[order], int(costs.sum())
+        part = before // -(-total // -(-total // limit))
+        return [self.only(some) for some in np.split(order, np.flatnonzero(np.diff(part)) + 1)]

@@ -1,0 +1,37 @@
+import pytest
+import torch
+from torch import nn
+
+from mechkit.models.readout import Readout
+
+VOCABULARY, WIDTH, TOP = 2000, 16, 10
+
+
+def readout_and_rows(dtype=torch.float32, biased=False, cap=None):
+    generator = torch.Generator().manual_seed(0)
+    shapes = (VOCABULARY, WIDTH), (VOCABULARY,), (3, 40, WIDTH)
+    weight, bias, rows = (torch.randn(shape, generator=generator).to(dtype) for shape in shapes)
+    norm = nn.RMSNorm(WIDTH).requires_grad_(False)
+    return Readout(norm, weight, 5 * bias if biased else None, 0.5, cap), rows
+
+
+@pytest.mark.parametrize("options", [{}, {"biased": True}, {"cap": 6.0}, {"dtype": torch.bfloat16}], ids=str)
+def test_a_target_is_among_the_top_exactly_when_the_whole_vocabulary_says_so(options):
+    readout, rows = readout_and_rows(**options)
+    ranked = readout.logits(rows).argsort(descending=True)
+    top = readout.top(rows, TOP)
+    for ranks in ([0], [TOP - 1], [TOP], [40], [900], [900, 3], [900, 1500]):
+        targets = nn.functional.pad(ranked[..., ranks], (0, 1), value=-1)
+        expected = (top[..., None] == targets[..., None, :]).any((-2, -1))
+        assert torch.equal(readout.among_top(rows, targets, TOP), expected)
+        assert (expected.float().mean() > 0.5) == (min(ranks) < TOP)
+
+
+def test_only_a_close_call_needs_the_whole_vocabulary(monkeypatch):
+    readout, rows = readout_and_rows()
+    ranked, top, read = readout.logits(rows[0]).argsort(descending=True), readout.top, []
+    monkeypatch.setattr(readout, "top", lambda x, k: read.append(len(x)) or top(x, k))
+    targets = torch.cat([ranked[:3, 5], ranked[3:, 1000]])[:, None]
+    assert readout.among_top(rows[0], targets, TOP).tolist() == [True] * 3 + [False] * 37
+    assert not readout.among_top(rows[0, 3:], targets[3:], TOP).any()
+    assert read == [3]
