@@ -10,9 +10,10 @@ from mechkit.methods.lenses import hits
 
 EPOCHS = 30
 _DROPOUT = 0.1
+# Small probes train side by side, as one alone cannot fill a matrix product.
+_PARAMETERS_AT_ONCE = 2**22
 
 
-@torch.enable_grad()
 def mlp_top_k(
     train: Tensor,
     train_labels: Tensor,
@@ -23,40 +24,49 @@ def mlp_top_k(
     hidden: int,
     seed: int = 42,
     k: int = 10,
-) -> float:
-    """The share of `test` [rows, width] with one of `test_targets` [rows, answers] among the top `k` classes.
+) -> list[float]:
+    """For each probe, the share of its test rows with one of their targets among the top `k` classes.
 
-    Trained on `train` [rows, width] and `train_labels` [rows] by full-batch AdamW (rate 1e-3, decay 1e-4,
-    cosine schedule after 10% of warm-up).
+    `train` and `test` are [probes, rows, width], `train_labels` [probes, rows], and `test_targets`
+    [probes, rows, answers]. Each probe is trained by itself from the same seed, by full-batch AdamW (rate
+    1e-3, decay 1e-4, cosine schedule after 10% of warm-up).
     """
-    device, width = train.device, train.shape[1]
+    at_once = max(1, _PARAMETERS_AT_ONCE // (hidden * (train.shape[-1] + classes)))
+    parts = zip(train.split(at_once), train_labels.split(at_once), test.split(at_once), strict=True)
+    top = [_test_logits(*part, classes, hidden, seed).topk(min(k, classes)).indices for part in parts]
+    return hits(torch.cat(top), test_targets).cpu().double().mean(1).tolist()
+
+
+@torch.enable_grad()
+def _test_logits(train: Tensor, labels: Tensor, test: Tensor, classes: int, hidden: int, seed: int) -> Tensor:
+    """[probes, test rows, classes]"""
+    (probes, rows, width), device = train.shape, train.device
     # Drawn on the host, so that every device trains the same probe.
     generator = torch.Generator().manual_seed(seed)
 
     def linear(inputs: int, outputs: int) -> list[Tensor]:
-        bound = inputs**-0.5
-        shapes = (outputs, inputs), (outputs,)
-        return [torch.empty(shape).uniform_(-bound, bound, generator=generator) for shape in shapes]
+        bound, shapes = inputs**-0.5, ((outputs, inputs), (outputs, 1))
+        return [torch.empty(shape).uniform_(-bound, bound, generator=generator).T for shape in shapes]
 
-    initial = [torch.ones(width), torch.zeros(width), *linear(width, hidden), *linear(hidden, classes)]
-    parameters = [tensor.to(device).requires_grad_() for tensor in initial]
+    initial = [torch.ones(1, width), torch.zeros(1, width), *linear(width, hidden), *linear(hidden, classes)]
+    parameters = [tensor.to(device).repeat(probes, 1, 1).requires_grad_() for tensor in initial]
+    train, test = (functional.layer_norm(x.float(), (width,)) for x in (train, test))
 
-    def logits(x: Tensor, keep: Tensor | float) -> Tensor:
+    def logits(normed: Tensor, keep: Tensor | float) -> Tensor:
         gain, offset, first, first_bias, second, second_bias = parameters
-        x = functional.layer_norm(x.float(), (width,), gain, offset)
-        x = functional.gelu(functional.linear(x, first, first_bias)) * keep
-        return functional.linear(x, second, second_bias)
+        x = functional.gelu(first_bias.baddbmm(offset.addcmul(normed, gain), first)) * keep
+        return second_bias.baddbmm(x, second)
 
     optimizer = torch.optim.AdamW(parameters, lr=1e-3, weight_decay=1e-4, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, _warm_cosine)
     for _ in range(EPOCHS):
-        kept = torch.rand(len(train), hidden, generator=generator) >= _DROPOUT
+        kept = torch.rand(rows, hidden, generator=generator) >= _DROPOUT
         optimizer.zero_grad()
-        functional.cross_entropy(logits(train, kept.to(device) / (1 - _DROPOUT)), train_labels).backward()
+        found = logits(train, kept.to(device) / (1 - _DROPOUT))
+        (functional.cross_entropy(found.flatten(0, 1), labels.flatten(), reduction="sum") / rows).backward()
         optimizer.step()
         schedule.step()
-    top = logits(test, 1.0).topk(min(k, classes)).indices
-    return int(hits(top, test_targets).sum()) / len(test)
+    return logits(test, 1.0).detach()
 
 
 def _warm_cosine(epoch: int) -> float:

@@ -7,7 +7,7 @@ and does the same fp32 arithmetic. `MECHKIT_ONEDNN=0` turns this off.
 import contextlib
 import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -15,35 +15,59 @@ from torch.nn import functional
 
 # Below this, oneDNN's set-up costs more than it saves.
 _SMALLEST_WEIGHT = 2**16
+# oneDNN rearranges a weight in each product. A copy in its own layout spares that and gives the same bits,
+# but doubles the memory, so only small weights that have proved busy get one.
+_MOST_COPIED_BYTES = 3 * 2**29
+_USES_BEFORE_COPYING = 32
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`: [..., inputs] by [outputs, inputs]."""
-    if x.requires_grad or not x.numel() or not _suits_onednn(weight):
-        return functional.linear(x, weight, bias)
-    flat = x.reshape(-1, x.shape[-1])
-    rows = flat.shape[0]
-    # A kernel is compiled for each number of rows, so the numbers are kept few.
-    if spare := -rows % (8 if rows < 128 else 16 if rows < 512 else 32):
-        flat = functional.pad(flat, (0, 0, 0, spare))
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(flat, weight, bias, "none", [], "")
-    return product[:rows].view(*x.shape[:-1], len(weight))
+    return Product(weight, bias)(x)
 
 
-def accelerable(module: nn.Module) -> list[nn.Linear]:
+class Product:
+    """`linear` with one weight, again and again. The weight must not change."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None, *, among_bytes: int = 0) -> None:
+        """`among_bytes` is the size of all the weights that are used as often."""
+        self._weight = self._arranged = weight
+        self._bias = bias
+        self._suits_onednn = _suits_onednn(weight)
+        self._may_copy = max(among_bytes, weight.nbytes) <= _MOST_COPIED_BYTES
+        self._uses = 0
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if x.requires_grad or not x.numel() or not self._suits_onednn:
+            return functional.linear(x, self._weight, self._bias)
+        self._uses += 1
+        if self._uses == _USES_BEFORE_COPYING and self._may_copy:
+            self._arranged = torch.ops.mkldnn._reorder_linear_weight(self._weight.contiguous())
+        flat = x.reshape(-1, x.shape[-1])
+        rows = flat.shape[0]
+        # A kernel is compiled for each number of rows, so the numbers are kept few.
+        if spare := -rows % (8 if rows < 128 else 16 if rows < 512 else 32):
+            flat = torch.cat([flat, flat.new_zeros(spare, flat.shape[1])])
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(flat, self._arranged, self._bias, "none", [], "")
+        return product[:rows].view(*x.shape[:-1], len(self._weight))
+
+
+def accelerable(module: nn.Module) -> dict[nn.Linear, Product]:
     """The layers that `accelerated` helps. One that accelerate manages keeps its own `forward`."""
-    return [
+    layers = [
         layer
         for layer in module.modules()
         if type(layer) is nn.Linear and "forward" not in vars(layer) and _suits_onednn(layer.weight)
     ]
+    total = sum(layer.weight.nbytes for layer in layers)
+    return {layer: Product(layer.weight, layer.bias, among_bytes=total) for layer in layers}
 
 
 @contextlib.contextmanager
-def accelerated(layers: Iterable[nn.Linear]) -> Iterator[None]:
+def accelerated(layers: Mapping[nn.Linear, Product]) -> Iterator[None]:
     try:
-        for layer in layers:
-            vars(layer)["forward"] = functools.partial(linear, weight=layer.weight, bias=layer.bias)
+        for layer, product in layers.items():
+            vars(layer)["forward"] = product
         yield
     finally:
         for layer in layers:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mechkit.models.architecture import Architecture
-from mechkit.models.matmul import linear
+from mechkit.models.matmul import Product
 
 # Whole-vocabulary logits exist only in pieces of this many numbers.
 _LOGITS_AT_ONCE = {"cuda": 2**28}
@@ -23,6 +23,7 @@ class Readout:
         self._norm = norm
         self._weight = weight
         self._bias = bias
+        self._unembed = Product(weight, bias)
         self._scale = scale
         self._cap = cap
 
@@ -58,7 +59,7 @@ class Readout:
 
     def logits(self, residual: Tensor) -> Tensor:
         """[rows, width] to [rows, vocabulary]. For many rows, go through `pieces`."""
-        return self._finish(linear(self.normed(residual).to(self._weight.dtype), self._weight, self._bias))
+        return self._finish(self._unembed(self.normed(residual).to(self._weight.dtype)))
 
     def pieces(self, residual: Tensor) -> Iterator[Tensor]:
         """The logits of [rows, width], some rows at a time."""
@@ -100,9 +101,9 @@ class Readout:
         return max(128, _LOGITS_AT_ONCE.get(device.type, _LOGITS_AT_ONCE_ELSEWHERE) // self.vocabulary)
 
     @functools.cached_property
-    def _rivals(self) -> tuple[Tensor, Tensor | None]:
+    def _rivals(self) -> Product:
         bias = None if self._bias is None else self._bias[::_RIVAL_STRIDE].contiguous()
-        return self._weight[::_RIVAL_STRIDE].contiguous(), bias
+        return Product(self._weight[::_RIVAL_STRIDE].contiguous(), bias)
 
     def _rivals_ahead(self, residual: Tensor, targets: Tensor) -> Tensor:
         """[rows]: how many of the rivals clearly beat all of a row's `targets` [rows, answers]."""
@@ -111,7 +112,7 @@ class Readout:
         own = self._finish(own if self._bias is None else own + self._bias[targets])
         best = own.masked_fill(targets < 0, -torch.inf).amax(-1, keepdim=True)
         bar = best + _CLEAR_LEAD * (1 + best.abs())
-        return (self._finish(linear(normed, *self._rivals)) > bar).sum(-1)
+        return (self._finish(self._rivals(normed)) > bar).sum(-1)
 
     def _finish(self, logits: Tensor) -> Tensor:
         if self._scale != 1:

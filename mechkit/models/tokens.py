@@ -112,6 +112,10 @@ class Tokens:
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
         return [self.tokenizer.decode(list(ids), **options) for ids in sequences]
 
+    def texts(self) -> list[str]:
+        """Each token decoded alone."""
+        return self.decode([[token] for token in range(len(self.tokenizer))])
+
     def _encode(self, text: str) -> Ids:
         return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 

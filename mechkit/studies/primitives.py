@@ -143,7 +143,8 @@ def outcomes(specimen: Specimen, quizzes: Sequence[Quiz], keep_prefix: bool) -> 
         return specimen.tokens.decode([output[:-1] if output[-1] in engine.stop_tokens else output])[0]
 
     def settled(quiz: Quiz, prompt: int, output: Ids) -> bool:
-        return quiz.expected[prompt].settled_by(text(output))
+        wanted, so_far, left = quiz.expected[prompt], text(output), quiz.max_new_tokens - len(output)
+        return wanted.settled_by(so_far) or specimen.speller.out_of_reach(wanted, so_far, left)
 
     def correct(quiz: Quiz, outputs: list[list[Ids]]) -> Tensor:
         rows = zip(quiz.expected, outputs, strict=True)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mechkit import progress
 from mechkit.errors import CheckpointError, MechkitError
+from mechkit.methods.spelling import Speller
 from mechkit.models.allocator import reuse_freed_memory
 from mechkit.models.checkpoint import Checkpoint, resolve
 from mechkit.models.devices import activation_budget
@@ -27,6 +28,7 @@ _PRIMITIVE_CODE = (
     *(f"models/{name}.py" for name in _MODEL_CODE),
     "engine",
     "methods/matching.py",
+    "methods/spelling.py",
     "studies/primitives.py",
 )
 _CHECK_PROMPT = "The quick brown fox jumps over the lazy dog, and then it"
@@ -58,6 +60,10 @@ class Specimen:
     @functools.cached_property
     def tokens(self) -> Tokens:
         return Tokens.load(self.checkpoint, self.shape.context)
+
+    @functools.cached_property
+    def speller(self) -> Speller:
+        return Speller(self.tokens.texts())
 
     @property
     def vocabulary_digest(self) -> str:

@@ -1,10 +1,13 @@
 """The three decoders, on activations whose code is known."""
 
+import math
+
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
+from mechkit.methods import mlp_probe
 from mechkit.methods.lenses import Translator, fit_affine, fit_diagonal, hits, mse_reduction, split_rows
 from mechkit.methods.mlp_probe import mlp_top_k
 from mechkit.models.readout import Readout
@@ -32,8 +35,8 @@ def lens_accuracy(residuals):
 
 
 def probe_accuracy(x, labels=LABELS, **options):
-    seen, unseen = (x[TRAIN], labels[TRAIN]), (x[TEST], labels[TEST, None])
-    return mlp_top_k(*seen, *unseen, classes=VOCABULARY, hidden=256, **options)
+    data = x[TRAIN], labels[TRAIN], x[TEST], labels[TEST, None]
+    return mlp_top_k(*(part[None] for part in data), classes=VOCABULARY, hidden=256, **options)[0]
 
 
 def decoders_that_read(early, final):
@@ -79,6 +82,43 @@ def test_the_probe_depends_on_its_seed_and_not_on_the_global_generator():
     first, again, other = (probe_accuracy(x, seed=seed) for seed in (1, 1, 2))
     assert first == again != other
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def plain_probe_logits(train, labels, test, classes, hidden):
+    """Appendix M in torch's own layers, with the same random draws."""
+    generator = torch.Generator().manual_seed(42)
+    body = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, hidden), nn.GELU())
+    head = nn.Linear(hidden, classes)
+    for layer in (body[1], head):
+        for tensor in layer.parameters():
+            nn.init.uniform_(tensor, -(layer.in_features**-0.5), layer.in_features**-0.5, generator)
+    optimizer = torch.optim.AdamW([*body.parameters(), *head.parameters()], weight_decay=1e-4)
+    for epoch in range(30):
+        share = (epoch + 1) / 3 if epoch < 3 else (1 + math.cos(math.pi * (epoch - 3) / 27)) / 2
+        optimizer.param_groups[0]["lr"] = 1e-3 * share
+        kept = torch.rand(len(train), hidden, generator=generator) >= 0.1
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(head(body(train) * kept / 0.9), labels).backward()
+        optimizer.step()
+    return head(body(test)).detach()
+
+
+@pytest.mark.parametrize("side_by_side", [1, 2, 3])
+def test_probes_trained_side_by_side_are_the_plain_ones_trained_alone(side_by_side, monkeypatch):
+    monkeypatch.setattr(mlp_probe, "_PARAMETERS_AT_ONCE", side_by_side * 16 * (WIDTH + ANSWERS))
+    train, test = normal(3, 40, WIDTH, seed=7), normal(3, 50, WIDTH, seed=8)
+    labels = LABELS[:120].view(3, 40)
+    theirs = torch.stack(
+        [plain_probe_logits(*each, ANSWERS, 16) for each in zip(train, labels, test, strict=True)]
+    )
+    # Each probe's plain favourite is the target of a different number of its rows.
+    targets = torch.where(torch.arange(50) < torch.tensor([[10], [20], [50]]), theirs.argmax(-1), -1)
+    assert mlp_top_k(train, labels, test, targets[..., None], classes=ANSWERS, hidden=16, k=1) == [
+        0.2,
+        0.4,
+        1,
+    ]
+    assert_close(mlp_probe._test_logits(train, labels, test, ANSWERS, 16, 42), theirs, atol=1e-4, rtol=0)
 
 
 def test_the_affine_lens_undoes_a_rotation():

@@ -19,6 +19,18 @@ def test_the_product_equals_torchs_whatever_the_shape_and_strides(rows, biased):
         torch.testing.assert_close(matmul.linear(inputs, matrix, bias), expected, atol=2e-4, rtol=1e-5)
 
 
+@pytest.mark.parametrize(("among_bytes", "copied"), [(0, True), (2**40, False)])
+def test_a_busy_weight_of_a_small_model_is_copied_and_gives_the_same_product(among_bytes, copied):
+    generator = torch.Generator().manual_seed(0)
+    x, weight, bias = (torch.randn(shape, generator=generator) for shape in ((9, 256), (300, 256), (300,)))
+    product = matmul.Product(weight, bias, among_bytes=among_bytes)
+    first = product(x)
+    assert product._arranged is weight
+    for _ in range(matmul._USES_BEFORE_COPYING):
+        torch.testing.assert_close(product(x), first)
+    assert (product._arranged is not weight) == copied
+
+
 def test_gradients_still_flow():
     x = torch.ones(2, 256, requires_grad=True)
     matmul.linear(x, torch.ones(300, 256)).sum().backward()
@@ -27,6 +39,6 @@ def test_gradients_still_flow():
 
 def test_only_large_fp32_layers_are_accelerated_and_that_can_be_turned_off(monkeypatch):
     layers = nn.Sequential(nn.Linear(256, 256), nn.Linear(8, 8), nn.Linear(256, 256).bfloat16())
-    assert matmul.accelerable(layers) == [layers[0]]
+    assert list(matmul.accelerable(layers)) == [layers[0]]
     monkeypatch.setenv("MECHKIT_ONEDNN", "0")
-    assert matmul.accelerable(layers) == []
+    assert not matmul.accelerable(layers)

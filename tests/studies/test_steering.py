@@ -284,14 +284,16 @@ def test_vocabulary_projection_counts_spaced_and_bare_answers_in_the_top_fifty(s
 
 def test_the_probe_is_tested_on_unseen_inputs_and_its_control_shuffles_the_answers(one, plain, monkeypatch):
     given = []
-    monkeypatch.setattr(mlp_probe, "mlp_top_k", lambda *data, **sizes: given.append(data) or len(given))
+    monkeypatch.setattr(
+        mlp_probe, "mlp_top_k", lambda *data, **sizes: given.extend(zip(*data, strict=True)) or range(4)
+    )
     found = probe.task_probe.function(one)[1]
     (train, test), x = split_rows(14, 42), plain.unsteered(one.data)[:, :, 1]
     answers = torch.tensor([[plain.encode(f" {a}")[0] for a in pair.answers] for pair in one.data.pairs])
     shuffled = answers[np.random.default_rng(1234).permutation(14)]
     for call, labels in ((found.real, answers), (found.control, shuffled)):
         seen = x[:, train].flatten(0, 1), labels[train, 0].repeat(3)
-        assert_close(given[call - 1], (*seen, x[:, test].flatten(0, 1), labels[test].repeat(3, 1)))
+        assert_close(given[call], (*seen, x[:, test].flatten(0, 1), labels[test].repeat(3, 1)))
 
 
 def test_the_quick_probe_ranks_the_answers_among_a_few_other_tokens(one):

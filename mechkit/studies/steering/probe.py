@@ -51,13 +51,13 @@ def task_probe(study: OneTask) -> list[Probed]:
     train, test = split_rows(pairs, study.seed)
     shuffled = targets[:, np.random.default_rng(CONTROL_SEED).permutation(pairs).tolist()]
 
-    def accuracy(layer: int, labels: torch.Tensor) -> float:
-        x = residuals[:, :, read_layers(study).index(layer)]
-        seen = x[:, train].flatten(0, 1), labels[:, train, 0].flatten()
-        unseen = x[:, test].flatten(0, 1), labels[:, test].flatten(0, 1)
-        return mlp_top_k(*seen, *unseen, classes=classes, hidden=study.sizes.probe_hidden, seed=study.seed)
-
-    return [Probed(layer, accuracy(layer, targets), accuracy(layer, shuffled)) for layer in layers]
+    # Each layer twice: with the real answers, then with the shuffled ones.
+    x = torch.stack([residuals[:, :, read_layers(study).index(layer)] for layer in layers for _ in range(2)])
+    labels = torch.stack([targets, shuffled] * len(layers))
+    seen = x[:, :, train].flatten(1, 2), labels[:, :, train, 0].flatten(1, 2)
+    unseen = x[:, :, test].flatten(1, 2), labels[:, :, test].flatten(1, 2)
+    found = mlp_top_k(*seen, *unseen, classes=classes, hidden=study.sizes.probe_hidden, seed=study.seed)
+    return list(map(Probed, layers, found[::2], found[1::2]))
 
 
 @step(task_probe)
