@@ -44,10 +44,12 @@ class Speller:
     def _count_tokens(self, text: str, case_sensitive: bool) -> int:
         """A lower bound: each token gives the longest next stretch that lies inside any token."""
         text, pieces = _skeleton(text, case_sensitive), self._pieces[case_sensitive]
-        if not text:
-            return 0
-        covered = next((n for n in range(1, len(text)) if text[: n + 1] not in pieces), len(text))
-        return 1 + self._fewest_tokens(text[covered:], case_sensitive)
+        count, stretch = 0, ""
+        for character in text:
+            if not stretch or stretch + character not in pieces:
+                count, stretch = count + 1, ""
+            stretch += character
+        return count
 
 
 def _skeleton(text: str, case_sensitive: bool) -> str:

@@ -58,6 +58,10 @@ class Checkpoint:
     adapts: "Checkpoint | None" = None
     """The model under a PEFT adapter."""
 
+    @property
+    def awaits_download(self) -> bool:
+        return self.repo is not None and not any(self.folder.glob("*.safetensors"))
+
     def fetch_text_files(self) -> Path:
         """The folder, with its configuration and tokenizer in place."""
         self._fetch(_ESSENTIAL_FILES)

@@ -1,5 +1,6 @@
 """The papers' 15 checkpoints, and which claims each paper makes about them."""
 
+import re
 from dataclasses import dataclass
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -80,6 +81,11 @@ FAMILIES = tuple(dict.fromkeys(checkpoint.family for checkpoint in CHECKPOINTS.v
 def paper_checkpoint(name: str) -> PaperCheckpoint | None:
     """The registry's entry for a hub id, at any revision."""
     return CHECKPOINTS.get(name.partition("@")[0])
+
+
+def lineage(model_type: str) -> str:
+    """Without the generation: Gemma-2 and Gemma-3 are both `gemma`."""
+    return re.split(r"[\d_]", model_type)[0]
 
 
 def family_of_size(model_type: str, layers: int, width: int) -> str | None:

@@ -37,20 +37,20 @@ class Preflight:
             return
         for target in self.needed:
             self._attempt(self._check_checkpoint, target)
-        for base in [target for target in self._usable() if target.role == "base"]:
-            tuned = [target for target in self._usable() if target.base == base]
+        for base in [target for target in self.usable() if target.role == "base"]:
+            tuned = [target for target in self.usable() if target.base == base]
             for target in tuned:
                 self._attempt(self._check_pair, target, base)
             if tuned and all(frozenset((target, base)) in self._problems for target in tuned):
                 self._problems[frozenset([base])] = self._problems[frozenset((tuned[0], base))]
-        for target in self._usable():
+        for target in self.usable():
             self._attempt(self._check_data, target)
         self._done = True
-        if self._usable() and frozenset() not in self._problems:
+        if self.usable() and frozenset() not in self._problems:
             for message in dict.fromkeys(map(str, self._problems.values())):
                 progress.notice(f"Going on with the other checkpoints. {message}")
 
-    def _usable(self) -> list[Target]:
+    def usable(self) -> list[Target]:
         return [target for target in self.needed if frozenset([target]) not in self._problems]
 
     def _attempt(self, check: Callable[..., None], *targets: Target) -> None:

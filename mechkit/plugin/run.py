@@ -72,7 +72,15 @@ class Run:
             import torch
 
             torch.set_num_threads(max(1, torch.get_num_threads() // self._workers))
-        return Bench(self.store, placement, trusted=self.settings.trust_remote_code)
+        return Bench(
+            self.store, placement, trusted=self.settings.trust_remote_code, before_work=self._download_next
+        )
+
+    def _download_next(self) -> None:
+        """Not under xdist, where each worker fetches its own checkpoints while the others work."""
+        for target in () if self._workers else self.preflight.usable():
+            if self.specimen(target).download_ahead():
+                return
 
     def check_settings(self, *, measures: bool, reports: bool) -> None:
         """Raise for what would otherwise fail only after the work is done."""

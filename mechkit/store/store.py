@@ -102,6 +102,10 @@ class Store:
             self._resident.popitem(last=False)
         return found
 
+    def has_any(self, step: str) -> bool:
+        """Whether any tensors are stored under `OWNER/STEP`."""
+        return any((self.folder / ENTRIES / step).glob("*.safetensors"))
+
     def release(self) -> None:
         """Give the device's memory back."""
         self._resident.clear()

@@ -18,10 +18,19 @@ _QUICK_TO_READ = 2**24
 
 
 class Bench:
-    def __init__(self, store: Store, placement: Placement, *, trusted: bool = False) -> None:
+    def __init__(
+        self,
+        store: Store,
+        placement: Placement,
+        *,
+        trusted: bool = False,
+        before_work: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`before_work` is called when a checkpoint's weights have arrived and are about to be loaded."""
         self.store = store
         self.placement = placement
         self.trusted = trusted
+        self.before_work = before_work
         self.model_loads = 0
         self.resident: str | None = None
         """The name of the checkpoint whose model is loaded."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import subprocess
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from mechkit.methods.spelling import Speller
 from mechkit.models.allocator import reuse_freed_memory
 from mechkit.models.checkpoint import Checkpoint, resolve
 from mechkit.models.devices import activation_budget
+from mechkit.models.download_ahead import download_ahead
 from mechkit.models.shape import Shape, load_config, shape_of
 from mechkit.models.tokens import Tokens
 from mechkit.store.digest import code_digest, digest, library_versions
@@ -31,6 +33,7 @@ _PRIMITIVE_CODE = (
     "methods/spelling.py",
     "studies/primitives.py",
 )
+_MODEL_RUNS = ("activations", "logit_gaps", "outcomes")
 _CHECK_PROMPT = "The quick brown fox jumps over the lazy dog, and then it"
 
 
@@ -42,6 +45,7 @@ class Specimen:
         self.bench = bench
         self._load_failure: MechkitError | None = None
         self._failures: dict[str, MechkitError] = {}
+        self._download: subprocess.Popen[bytes] | None = None
 
     @functools.cached_property
     def checkpoint(self) -> Checkpoint:
@@ -82,10 +86,9 @@ class Specimen:
 
     def key(self, step: str, *parts: Any) -> str:
         """A cache entry's name. Beside `parts` it covers the weights and the code that runs them."""
-        checkpoint, placement = self.checkpoint, self.bench.placement
-        owner = re.sub(r"[^\w.-]+", "--", checkpoint.repo or checkpoint.folder.resolve().name)[:100]
+        placement = self.bench.placement
         stack = library_versions(), code_digest(*_PRIMITIVE_CODE), placement.kind, placement.dtype
-        return f"{owner}/{step}/{digest(checkpoint.identity, stack, parts)}"
+        return f"{self._owner}/{step}/{digest(self.checkpoint.identity, stack, parts)}"
 
     def tensors(self, key: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
         import torch
@@ -99,6 +102,20 @@ class Specimen:
             self._failures[key] = type(error)(str(error))
             raise
 
+    def download_ahead(self) -> bool:
+        """Start to fetch the weights if they are likely to be needed, and say whether that has begun now."""
+        weights = self.checkpoint.adapts or self.checkpoint
+        # A user may delete the weights of a checkpoint whose results are cached.
+        measured = any(self.bench.store.has_any(f"{self._owner}/{step}") for step in _MODEL_RUNS)
+        if self._download or measured or not weights.awaits_download:
+            return False
+        self._download = download_ahead(weights)
+        return True
+
+    @functools.cached_property
+    def _owner(self) -> str:
+        return re.sub(r"[^\w.-]+", "--", self.checkpoint.repo or self.checkpoint.folder.resolve().name)[:100]
+
     def _start(self) -> Engine:
         from mechkit.engine.start import start_engine
         from mechkit.models.loading import load_model
@@ -107,9 +124,13 @@ class Specimen:
             reuse_freed_memory()
         prompt = self.tokens.raw(_CHECK_PROMPT, bos=True)
         weights = self.checkpoint.adapts or self.checkpoint
-        if weights.repo and not any(weights.folder.glob("*.safetensors")):
+        if self._download and self._download.poll() is None:
+            progress.notice(f"{self.name}: waiting for its download, which began in the background.")
+            self._download.wait()
+        if self._download or weights.awaits_download:
             with progress.uncaptured():
                 weights.fetch_weights()
+        self.bench.before_work()
         model = load_model(self.checkpoint, self.bench.placement)
         return start_engine(model, self.name, prompt, self.tokens.tokenizer.eos_token_id)
 

@@ -36,6 +36,9 @@ class MockHub(ThreadingHTTPServer):
         self.repos = repos
         self.authorisations = set()
 
+    def send_file(self, repo, name, stream, content):
+        stream.write(content)
+
     @property
     def url(self):
         return f"http://127.0.0.1:{self.server_port}"
@@ -58,7 +61,9 @@ class _Handler(BaseHTTPRequestHandler):
         content = files.get("/".join(path))
         if content is None:
             return self._refuse(404, "EntryNotFound", {"X-Repo-Commit": commit})
-        return self._reply(200, content, {"X-Repo-Commit": commit, "ETag": f'"{_oid(content)}"'})
+        self._begin(200, len(content), {"X-Repo-Commit": commit, "ETag": f'"{_oid(content)}"'})
+        if self.command == "GET":
+            self.server.send_file("/".join(parts[:2]), "/".join(path), self.wfile, content)
 
     do_HEAD = do_GET
 
@@ -68,12 +73,15 @@ class _Handler(BaseHTTPRequestHandler):
         self._reply(status, b"", {"X-Error-Code": code, "X-Error-Message": message, **dict(headers)})
 
     def _reply(self, status, content, headers):
-        self.send_response(status)
-        for name, value in {"Content-Length": len(content), **headers}.items():
-            self.send_header(name, value)
-        self.end_headers()
+        self._begin(status, len(content), headers)
         if self.command == "GET":
             self.wfile.write(content)
+
+    def _begin(self, status, length, headers):
+        self.send_response(status)
+        for name, value in {"Content-Length": length, **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
 
     def log_message(self, *args):
         pass

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from mechkit.errors import NotApplicable
 from mechkit.inputs.triplets import Triplet
 from mechkit.methods.estimate import Estimate, Quantity, Undefined
 from mechkit.methods.stats import bootstrap_mean, share, sign_flip_p
+from mechkit.models.registry import lineage
 from mechkit.models.tokens import Ids
 from mechkit.studies import primitives
 from mechkit.studies.framing.testbed import (
@@ -175,7 +175,7 @@ def _shift(study: Framing, testbed: str, triplets: tuple[Triplet, ...]) -> Shift
     others = [row for row in scores if not row.perpetrator]
     return Shift(
         testbed,
-        re.split(r"[\d_]", study.specimen.shape.model_type)[0],
+        lineage(study.specimen.shape.model_type),
         scores,
         mean(scores),
         {source: mean([row for row in scores if row.subset == source]) for source in sources},
