@@ -40,6 +40,8 @@ class Blocks:
         self.architecture = architecture
         self._blocks = list(architecture.blocks)
         self._linear_layers = accelerable(architecture.blocks)
+        self.rounds_rows = bool(self._linear_layers)
+        """Whether each product pads its rows by `spare_rows`."""
 
     def __len__(self) -> int:
         return len(self._blocks)

@@ -1,5 +1,6 @@
 """Attention of many rows to their prompt's one prefix, which is never copied, and to their own tokens."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -16,46 +17,59 @@ class PrefixView(NamedTuple):
     """[prompts, positions]: how far each lies behind the rows' token; 0 for padding."""
 
 
+class Grid:
+    """The rows arranged by prompt, so that one product serves all the rows of a prompt."""
+
+    def __init__(self, prompt: Tensor, slot: Tensor, prompts: int, slots: int, kv_heads: int) -> None:
+        """`prompt` and `slot` are [rows]."""
+        heads = torch.arange(kv_heads, device=prompt.device)
+        self._shape = prompts, kv_heads, -1
+        self._cell = ((prompt[:, None] * kv_heads + heads) * slots + slot[:, None]).flatten()
+        # An empty cell repeats row 0, and its result is never read.
+        rows = torch.arange(len(self._cell), device=prompt.device)
+        self._row = rows.new_zeros(prompts * kv_heads * slots).index_copy_(0, self._cell, rows)
+
+    def arranged(self, x: Tensor) -> Tensor:
+        """[rows, key-value heads, group, n] to [prompts, key-value heads, slots * group, n]."""
+        return x.flatten(0, 1).index_select(0, self._row).view(*self._shape, x.shape[-1])
+
+    def as_rows(self, x: Tensor) -> Tensor:
+        """The inverse of `arranged`."""
+        cells = x.view(len(self._row), -1, x.shape[-1])
+        return cells.index_select(0, self._cell).unflatten(0, (-1, x.shape[1]))
+
+
 def attend_to_prefix_and_self(
     inputs: AttentionInputs,
     prefix: PrefixView,
-    own_keys: Tensor,
-    own_values: Tensor,
-    place: Tensor,
-    slots: int,
+    own_keys: Sequence[Tensor],
+    own_values: Sequence[Tensor],
+    grid: Grid,
 ) -> Tensor:
     """[rows, heads, head size].
 
-    `own_keys` and `own_values` are [rows, key-value heads, steps, head size], the current token last.
-    `place` [rows] puts each row in a grid of `slots` per prompt, so that one product serves a whole prompt.
+    `own_keys` and `own_values` hold each step's [rows, key-value heads, head size], the current token last.
     """
-    prompts, kv_heads, positions, size = prefix.key.shape
+    _, kv_heads, positions, _ = prefix.key.shape
     # Scores are fp32, as in fused attention: Qwen-2.5's run into the thousands, where bf16 has no decimals.
     query = (inputs.query.float() * inputs.scale).unflatten(1, (kv_heads, -1))  # [rows, kv, group, size]
-    group = query.shape[2]
-
-    def to_grid(x: Tensor) -> Tensor:
-        grid = x.new_zeros(prompts * slots, *x.shape[1:]).index_copy_(0, place, x)
-        return grid.unflatten(0, (prompts, slots)).transpose(1, 2).flatten(2, 3)
-
-    def to_rows(grid: Tensor) -> Tensor:
-        return grid.unflatten(2, (slots, group)).transpose(1, 2).flatten(0, 1).index_select(0, place)
 
     hidden = prefix.distance == 0
     if inputs.window is not None:
         hidden = hidden | (prefix.distance >= inputs.window)
-        own_keys, own_values = own_keys[:, :, -inputs.window :], own_values[:, :, -inputs.window :]
+        own_keys, own_values = own_keys[-inputs.window :], own_values[-inputs.window :]
 
-    # Many tiny matrix products are slower than one broadcast sum.
-    own_scores = (query[:, :, :, None] * own_keys[:, :, None]).sum(-1)
-    own_scores = _capped(own_scores, inputs.cap)
-    shared_scores = _capped(to_grid(query) @ prefix.key.float().mT, inputs.cap)
+    shared_scores = _capped(grid.arranged(query) @ prefix.key.float().mT, inputs.cap)
     shared_scores.masked_fill_(hidden[:, None, None], -torch.inf)
+    # Many tiny matrix products are slower than a broadcast sum.
+    own_scores = [_capped((query * key[:, :, None]).sum(-1, keepdim=True), inputs.cap) for key in own_keys]
+    weights = torch.cat([grid.as_rows(shared_scores), *own_scores], dim=-1).softmax(-1)
 
-    weights = torch.cat([shared_scores, to_grid(own_scores)], dim=-1).softmax(-1).to(own_values.dtype)
-    from_prefix = to_rows(weights[..., :positions] @ prefix.value)
-    from_self = (to_rows(weights[..., positions:])[..., None] * own_values[:, :, None]).sum(-2)
-    return (from_prefix + from_self).view(-1, kv_heads * group, size)
+    on_prefix = weights[..., :positions].contiguous().to(prefix.value.dtype)
+    mixed = grid.as_rows(grid.arranged(on_prefix) @ prefix.value).float()
+    for weight, value in zip(weights[..., positions:].split(1, dim=-1), own_values, strict=True):
+        mixed.addcmul_(weight, value[:, :, None])
+    return mixed.flatten(1, 2).to(inputs.value.dtype)
 
 
 def _capped(scores: Tensor, cap: float | None) -> Tensor:

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mechkit.engine.blocks import AttentionInputs, Blocks
-from mechkit.engine.branch_attention import PrefixView, attend_to_prefix_and_self
+from mechkit.engine.branch_attention import Grid, PrefixView, attend_to_prefix_and_self
 from mechkit.engine.edit_tables import EditTables
 from mechkit.engine.hooks import visiting
-from mechkit.engine.prefill import Prefix, along_paths
+from mechkit.engine.prefill import Prefix
 from mechkit.engine.runs import Runs
 from mechkit.engine.schedule import Indices, Schedule, schedule
 from mechkit.engine.sites import Site
@@ -72,6 +72,7 @@ class _Step:
         self.past = _Past(plan.start, [], [])
         self._branches, self._plan, self._wanted = branches, plan, set(sites)
         self._alive = slice(0, plan.trunks)
+        self._grids: dict[tuple[int, int, int, torch.device], Grid] = {}
 
         trunks = plan.source[: plan.trunks]
         present, prompt = np.unique(branches.runs.prompt[plan.source], return_inverse=True)
@@ -133,14 +134,26 @@ class _Step:
             values.append(past.values[layer].index_select(0, rows))
 
         paths = self._paths.to(device)
-        shared = along_paths(prefix.keys[layer], paths), along_paths(prefix.values[layer], paths)
-        low, high = self._plan.slots[layer]
-        place = self._prompt[alive] * (high - low) + self._slot[alive] - low
+        shared = _by_head(prefix.keys[layer], paths), _by_head(prefix.values[layer], paths)
         return attend_to_prefix_and_self(
             inputs,
             PrefixView(*shared, self._distance.to(device)),
-            torch.stack([*keys, inputs.key], dim=2),
-            torch.stack([*values, inputs.value], dim=2),
-            place.to(device),
-            high - low,
+            [*keys, inputs.key],
+            [*values, inputs.value],
+            self._grid(layer, inputs.key.shape[1], device),
         )
+
+    def _grid(self, layer: int, kv_heads: int, device: torch.device) -> Grid:
+        """Made anew only where rows have forked or left."""
+        alive, (low, high) = self._alive, self._plan.slots[layer]
+        if (key := (alive.start, alive.stop, kv_heads, device)) not in self._grids:
+            prompt, slot = self._prompt[alive].to(device), self._slot[alive].to(device) - low
+            self._grids = {key: Grid(prompt, slot, len(self._paths), high - low, kv_heads)}
+        return self._grids[key]
+
+
+def _by_head(nodes: Tensor, paths: Tensor) -> Tensor:
+    """[nodes, heads, head size] to a contiguous [prompts, heads, positions, head size]."""
+    heads = torch.arange(nodes.shape[1], device=nodes.device)
+    index = paths[:, None] * len(heads) + heads[:, None]
+    return nodes.flatten(0, 1).index_select(0, index.flatten()).unflatten(0, index.shape)

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mechkit.engine.blocks import AttentionInputs, Blocks
+from mechkit.models.matmul import spare_rows
 from mechkit.models.tokens import Ids
 
 
@@ -38,7 +39,8 @@ class _KeysSeen(Exception):
 def prefill(blocks: Blocks, prompts: Sequence[Ids], depth: int) -> Prefix:
     """For the first `depth` blocks."""
     architecture = blocks.architecture
-    tokens, places, paths = (torch.as_tensor(x, device=architecture.device) for x in _tree(prompts))
+    tree = _tree(prompts, blocks.rounds_rows)
+    tokens, places, paths = (torch.as_tensor(x, device=architecture.device) for x in tree)
     hidden = architecture.embed(tokens)
     rotary = architecture.rotary(hidden, places % paths.shape[1])
     prefix = Prefix([], [], paths)
@@ -57,12 +59,14 @@ def prefill(blocks: Blocks, prompts: Sequence[Ids], depth: int) -> Prefix:
     return prefix
 
 
-def along_paths(nodes: Tensor, paths: Tensor) -> Tensor:
+def _along_paths(nodes: Tensor, paths: Tensor) -> Tensor:
     """[nodes, heads, head size] to [prompts, heads, positions, head size]."""
     return nodes.index_select(0, paths.flatten()).unflatten(0, paths.shape).transpose(1, 2)
 
 
-def _tree(prompts: Sequence[Ids]) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+def _tree(
+    prompts: Sequence[Ids], rounded: bool
+) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
     """Each node's token, its first place in the flattened paths, and the paths."""
     # A one-token prompt has no prefix; its own token stands in, and is masked out later.
     prefixes = [prompt[:-1] or prompt for prompt in prompts]
@@ -77,12 +81,14 @@ def _tree(prompts: Sequence[Ids]) -> tuple[NDArray[np.int64], NDArray[np.int64],
                 places.append(row * paths.shape[1] + position)
             path.append(node)
         paths[row, : len(path)] = path
-    return np.array([token for _, token in nodes]), np.array(places), paths
+    # Copies of the first nodes, which no path names, spare each product its own padding.
+    spare = (0, spare_rows(len(nodes)) if rounded else 0)
+    return np.pad([token for _, token in nodes], spare, "wrap"), np.pad(places, spare, "wrap"), paths
 
 
 def _causal_attention(inputs: AttentionInputs, paths: Tensor) -> Tensor:
     """[prompts, positions, heads, head size]. Padding lies to the right, where causality hides it."""
-    query, key, value = (along_paths(x, paths) for x in inputs[:3])
+    query, key, value = (_along_paths(x, paths) for x in inputs[:3])
     length = paths.shape[1]
     window = inputs.window if inputs.window is not None and inputs.window < length else None
     if inputs.cap is None and window is None:

@@ -26,6 +26,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return Product(weight, bias)(x)
 
 
+def spare_rows(rows: int) -> int:
+    """How many to add. A kernel is compiled and kept for each number of rows, so the numbers are kept few."""
+    return -rows % (8 if rows < 128 else 16 if rows < 512 else 32)
+
+
 class Product:
     """`linear` with one weight, again and again. The weight must not change."""
 
@@ -45,8 +50,7 @@ class Product:
             self._arranged = torch.ops.mkldnn._reorder_linear_weight(self._weight.contiguous())
         flat = x.reshape(-1, x.shape[-1])
         rows = flat.shape[0]
-        # A kernel is compiled for each number of rows, so the numbers are kept few.
-        if spare := -rows % (8 if rows < 128 else 16 if rows < 512 else 32):
+        if spare := spare_rows(rows):
             flat = torch.cat([flat, flat.new_zeros(spare, flat.shape[1])])
         product: Tensor = torch.ops.mkldnn._linear_pointwise(flat, self._arranged, self._bias, "none", [], "")
         return product[:rows].view(*x.shape[:-1], len(self._weight))

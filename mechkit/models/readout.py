@@ -1,7 +1,7 @@
 """From a residual to logits, as the model itself does it: final norm, unembedding, soft-cap."""
 
 import copy
-import functools
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -13,9 +13,8 @@ from mechkit.models.matmul import Product
 # Whole-vocabulary logits exist only in pieces of this many numbers.
 _LOGITS_AT_ONCE = {"cuda": 2**28}
 _LOGITS_AT_ONCE_ELSEWHERE = 15 * 2**19
-_RIVAL_STRIDE = 16
-# Relative to a logit. Above bf16's rounding, so that a close call is left to the whole vocabulary.
-_CLEAR_LEAD = 0.02
+# The first tokens of a vocabulary are its commonest, and so the likeliest to beat a target.
+_TOKENS_PER_RIVAL = 32
 
 
 class Readout:
@@ -24,6 +23,8 @@ class Readout:
         self._weight = weight
         self._bias = bias
         self._unembed = Product(weight, bias)
+        rivals = len(weight) // _TOKENS_PER_RIVAL
+        self._rivals = Product(weight[:rivals], None if bias is None else bias[:rivals])
         self._scale = scale
         self._cap = cap
 
@@ -78,7 +79,7 @@ class Readout:
         """
         shape = residual.shape[:-1]
         residual, targets = residual.flatten(0, -2), targets.expand(*shape, -1).flatten(0, -2)
-        at_once = self._rows_at_once(residual.device) * _RIVAL_STRIDE // 4
+        at_once = self._rows_at_once(residual.device) * _TOKENS_PER_RIVAL // 8
         pieces = zip(residual.split(at_once), targets.split(at_once), strict=True)
         (undecided,) = torch.cat([self._rivals_ahead(*piece) < k for piece in pieces]).nonzero(as_tuple=True)
         found = torch.zeros(len(residual), dtype=torch.bool, device=residual.device)
@@ -89,7 +90,7 @@ class Readout:
 
     def greedy(self, residual: Tensor) -> Tensor:
         """[rows, width] to the likeliest token [rows], or -1 where the logits are not finite."""
-        best = (piece.max(-1) for piece in self.pieces(residual))
+        best = map(_largest, self.pieces(residual))
         return torch.cat([torch.where(logit.isfinite(), token, -1) for logit, token in best])
 
     def log_probs(self, residual: Tensor, tokens: Sequence[int]) -> Tensor:
@@ -100,24 +101,28 @@ class Readout:
     def _rows_at_once(self, device: torch.device) -> int:
         return max(128, _LOGITS_AT_ONCE.get(device.type, _LOGITS_AT_ONCE_ELSEWHERE) // self.vocabulary)
 
-    @functools.cached_property
-    def _rivals(self) -> Product:
-        bias = None if self._bias is None else self._bias[::_RIVAL_STRIDE].contiguous()
-        return Product(self._weight[::_RIVAL_STRIDE].contiguous(), bias)
-
     def _rivals_ahead(self, residual: Tensor, targets: Tensor) -> Tensor:
         """[rows]: how many of the rivals clearly beat all of a row's `targets` [rows, answers]."""
         normed = self.normed(residual).to(self._weight.dtype)
         own = (self._weight[targets].float() * normed[:, None]).sum(-1)
         own = self._finish(own if self._bias is None else own + self._bias[targets])
         best = own.masked_fill(targets < 0, -torch.inf).amax(-1, keepdim=True)
-        bar = best + _CLEAR_LEAD * (1 + best.abs())
+        # Well above rounding, so that a close call is left to the whole vocabulary.
+        bar = best + max(1e-3, 2 * torch.finfo(normed.dtype).eps) * (1 + best.abs())
         return (self._finish(self._rivals(normed)) > bar).sum(-1)
 
     def _finish(self, logits: Tensor) -> Tensor:
         if self._scale != 1:
             logits = logits * self._scale
         return logits if self._cap is None else torch.tanh(logits / self._cap) * self._cap
+
+
+def _largest(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """`logits.max(-1)` of [rows, vocabulary]. On a CPU, only a maximum without its place is vectorised."""
+    blocks = logits.unflatten(1, (-1, math.gcd(logits.shape[1], 128)))
+    largest, block = blocks.amax(-1).max(-1)
+    within = blocks[torch.arange(len(blocks), device=blocks.device), block].argmax(-1)
+    return largest, block * blocks.shape[-1] + within
 
 
 def fp32_copy(architecture: Architecture, norm: nn.Module) -> nn.Module:

@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from mechkit.engine.blocks import AttentionInputs
-from mechkit.engine.branch_attention import PrefixView, attend_to_prefix_and_self
+from mechkit.engine.branch_attention import Grid, PrefixView, attend_to_prefix_and_self
 from mechkit.models import matmul
 from tests.engine.helpers import (
     PROMPTS,
@@ -44,7 +44,8 @@ def test_bf16_attention_tells_large_scores_apart():
     query, keys, values = query.bfloat16(), keys.bfloat16(), values.bfloat16()
     inputs = AttentionInputs(query, keys[:, :, -1], values[:, :, -1], scale=0.35, window=None, cap=None)
     prefix = PrefixView(keys[:, :, :-1], values[:, :, :-1], torch.arange(5, 0, -1)[None])
-    ours = attend_to_prefix_and_self(inputs, prefix, keys[:, :, -1:], values[:, :, -1:], torch.tensor([0]), 1)
+    grid = Grid(torch.tensor([0]), torch.tensor([0]), prompts=1, slots=1, kv_heads=1)
+    ours = attend_to_prefix_and_self(inputs, prefix, [inputs.key], [inputs.value], grid)
     exact = (0.35 * query.double() @ keys[0].double().mT).softmax(-1) @ values[0].double()
     assert relative_error(ours, exact) < 0.02
 

@@ -12,6 +12,7 @@ from mechkit.engine import pool, shared
 from mechkit.engine.edits import Add, Replace
 from mechkit.engine.sites import Site
 from mechkit.errors import MechkitError
+from mechkit.models import matmul
 from mechkit.models.devices import Budget
 from tests.engine.helpers import (
     CRAMPED,
@@ -57,6 +58,15 @@ def test_every_site_equals_the_plain_path_below_at_and_beyond_the_window(fast):
     run = PROMPTS, mixed_variants(fast, len(PROMPTS)), SITES
     then = prompt(WINDOW + 1)
     assert_same(fast.capture(*run, then=then), plain_twin(fast).capture(*run, then=then))
+
+
+@pytest.mark.skipif(not matmul._has_onednn(), reason="oneDNN is used on x86 only")
+def test_products_through_onednn_equal_the_plain_path(fast, monkeypatch):
+    monkeypatch.setattr(matmul, "_SMALLEST_WEIGHT", 0)
+    monkeypatch.setattr(matmul, "_USES_BEFORE_COPYING", 2)
+    engine, run = with_budget(fast, ROOMY), (PROMPTS, mixed_variants(fast, len(PROMPTS)), SITES)
+    assert engine._blocks.rounds_rows
+    assert_same(engine.capture(*run, then=(20,)), plain_twin(fast).capture(*run, then=(20,)))
 
 
 def test_edits_of_one_site_apply_in_order(llama):

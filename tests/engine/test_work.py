@@ -145,9 +145,9 @@ def test_no_tensor_is_made_on_the_wrong_device(engine_of, architecture):
 def test_a_tensor_on_the_wrong_device_would_be_noticed(llama, monkeypatch):
     engine, attend = on_meta(llama), branches.attend_to_prefix_and_self
 
-    def with_places_on_the_host(*args):
-        return attend(*args[:4], torch.arange(len(args[4])), args[5])
+    def with_a_key_on_the_host(inputs, prefix, keys, *rest):
+        return attend(inputs, prefix, [torch.zeros(key.shape) for key in keys], *rest)
 
-    monkeypatch.setattr(branches, "attend_to_prefix_and_self", with_places_on_the_host)
+    monkeypatch.setattr(branches, "attend_to_prefix_and_self", with_a_key_on_the_host)
     with OneDevice(), pytest.raises(AssertionError, match="mixes devices"):
         engine.capture(PROMPTS[:1], [()], SITES)

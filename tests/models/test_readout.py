@@ -35,3 +35,14 @@ def test_only_a_close_call_needs_the_whole_vocabulary(monkeypatch):
     assert readout.among_top(rows[0], targets, TOP).tolist() == [True] * 3 + [False] * 37
     assert not readout.among_top(rows[0, 3:], targets[3:], TOP).any()
     assert read == [3]
+
+
+@pytest.mark.parametrize("vocabulary", [7, 96, 512])
+def test_greedy_takes_the_first_of_the_likeliest_tokens_and_flags_a_nan(vocabulary):
+    generator = torch.Generator().manual_seed(0)
+    weight = torch.randint(-1, 2, (vocabulary, 6), generator=generator).float()
+    rows = torch.randint(-1, 2, (50, 6), generator=generator).float()
+    readout = Readout(nn.Identity(), weight, None, 1.0, None)
+    assert readout.greedy(rows).tolist() == (rows @ weight.T).numpy().argmax(-1).tolist()
+    weight[-2, 0] = torch.nan
+    assert Readout(nn.Identity(), weight, None, 1.0, None).greedy(rows).eq(-1).all()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from typing import NamedTuple
 
 from mechkit.engine.sites import Site
 from mechkit.inputs.tasks import Template
@@ -26,28 +27,35 @@ from mechkit.studies.steps import step
 PAIRS_PER_TASK = 5
 
 
+class _Patches(NamedTuple):
+    source: Template
+    target: Template
+    attempt: Attempt
+    variant_at: dict[int, int]
+    """The attempt's variant that patches each layer."""
+
+
 @step(iid_sweeps, "steering_patch", "threshold")
 def patching(study: Steering) -> Columns:
     """Recovery is the share of correct outputs."""
     planned = [
         each for one, own in swept_tasks(study) if passes_gate(one, own) for each in _patches(one, own)
     ]
-    found = scores([attempt for _, _, attempt in planned], "patching")
     recoveries: dict[str, list[float]] = {task.name: [] for task in study.data}
     details = []
-    for (source, target, attempt), by_layer in zip(planned, found, strict=True):
-        name = attempt.study.data.name
-        recoveries[name] += [score.accuracy for score in by_layer]
+    for patches, found in zip(planned, scores([each.attempt for each in planned], "patching"), strict=True):
+        name = patches.attempt.study.data.name
+        recoveries[name] += [score.accuracy for score in found]
+        where = {"task": name, "source": patches.source.id, "target": patches.target.id}
         details += [
-            {"task": name, "source": source.id, "target": target.id, "layer": n, "recovery": score.accuracy}
-            for n, score in zip(steering_layers(study), by_layer, strict=True)
+            where | {"layer": n, "recovery": found[v].accuracy} for n, v in patches.variant_at.items()
         ]
     cells = [{"task": name, "recovery": max(each, default=None)} for name, each in recoveries.items()]
     return Columns(cells, {"steering.patching": details})
 
 
-def _patches(study: OneTask, own: list[Sweep]) -> list[tuple[Template, Template, Attempt]]:
-    """By source and target. At each steering layer in turn, the corrupt run gets the clean run's residual."""
+def _patches(study: OneTask, own: list[Sweep]) -> list[_Patches]:
+    """At each steering layer in turn, the corrupt run gets the clean run's residual."""
     from mechkit.engine.edits import Replace
 
     templates, layers, inputs = study.data.templates, steering_layers(study), len(split(study).test)
@@ -68,6 +76,10 @@ def _patches(study: OneTask, own: list[Sweep]) -> list[tuple[Template, Template,
     found = []
     for (s, t), edits, residuals in zip(pairs, corrupt, donated.split(inputs), strict=True):
         variants = [[*edits, Replace(Site("resid_post", n), residuals[:, i])] for i, n in enumerate(layers)]
+        # Below the vectors the two runs are equal and a patch does nothing, so one run serves those layers.
+        equal = layers.index(edits[0].where.layer) if edits else 0
+        variants[:equal] = [edits] if equal else []
+        variant_at = {n: max(0, i - len(layers) + len(variants)) for i, n in enumerate(layers)}
         attempt = Attempt(study, prompts_under_test(study, [templates[t]]), variants, limit)
-        found.append((templates[s], templates[t], attempt))
+        found.append(_Patches(templates[s], templates[t], attempt, variant_at))
     return found
