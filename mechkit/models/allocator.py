@@ -1,4 +1,4 @@
-"""Keeping freed memory inside the process, where glibc would hand it back to the system."""
+"""Choosing when glibc hands freed memory back to the system."""
 
 import ctypes
 import platform
@@ -12,3 +12,9 @@ def reuse_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**25)  # The most that every version accepts.
         libc.mallopt(_M_TRIM_THRESHOLD, 2**29)
+
+
+def return_freed_memory() -> None:
+    """Between pieces of work whose tensors differ in size, so that the gaps they leave do not add up."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -106,4 +106,6 @@ def activation_budget(device: torch.device) -> int:
     """Bytes of cached activations that stay on the device."""
     import torch
 
-    return torch.cuda.get_device_properties(device).total_memory // 16 if device.type == "cuda" else GIB // 2
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory) // 16
+    return GIB // 64  # Little, as the system keeps the cache's files in memory while it has room.

@@ -16,7 +16,7 @@ from torch.nn import functional
 # Below this, oneDNN's set-up costs more than it saves.
 _SMALLEST_WEIGHT = 2**16
 # oneDNN rearranges a weight in each product. A copy in its own layout spares that and gives the same bits,
-# but doubles the memory, so only small weights that have proved busy get one.
+# but doubles the memory, so only a small model's blocks get one, once they have proved busy.
 _MOST_COPIED_BYTES = 3 * 2**29
 _USES_BEFORE_COPYING = 32
 
@@ -28,18 +28,17 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def spare_rows(rows: int) -> int:
     """How many to add. A kernel is compiled and kept for each number of rows, so the numbers are kept few."""
-    return -rows % (8 if rows < 128 else 16 if rows < 512 else 32)
+    return -rows % (8 if rows < 128 else 16 if rows < 256 else 32 if rows < 1024 else 64)
 
 
 class Product:
     """`linear` with one weight, again and again. The weight must not change."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None = None, *, among_bytes: int = 0) -> None:
-        """`among_bytes` is the size of all the weights that are used as often."""
+    def __init__(self, weight: Tensor, bias: Tensor | None = None, *, may_copy: bool = False) -> None:
         self._weight = self._arranged = weight
         self._bias = bias
         self._suits_onednn = _suits_onednn(weight)
-        self._may_copy = max(among_bytes, weight.nbytes) <= _MOST_COPIED_BYTES
+        self._may_copy = may_copy
         self._uses = 0
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -63,8 +62,8 @@ def accelerable(module: nn.Module) -> dict[nn.Linear, Product]:
         for layer in module.modules()
         if type(layer) is nn.Linear and "forward" not in vars(layer) and _suits_onednn(layer.weight)
     ]
-    total = sum(layer.weight.nbytes for layer in layers)
-    return {layer: Product(layer.weight, layer.bias, among_bytes=total) for layer in layers}
+    small = sum(layer.weight.nbytes for layer in layers) <= _MOST_COPIED_BYTES
+    return {layer: Product(layer.weight, layer.bias, may_copy=small) for layer in layers}
 
 
 @contextlib.contextmanager

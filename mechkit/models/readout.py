@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mechkit.models.architecture import Architecture
-from mechkit.models.matmul import Product
+from mechkit.models.matmul import linear
 
 # Whole-vocabulary logits exist only in pieces of this many numbers.
 _LOGITS_AT_ONCE = {"cuda": 2**28}
@@ -22,9 +22,6 @@ class Readout:
         self._norm = norm
         self._weight = weight
         self._bias = bias
-        self._unembed = Product(weight, bias)
-        rivals = len(weight) // _TOKENS_PER_RIVAL
-        self._rivals = Product(weight[:rivals], None if bias is None else bias[:rivals])
         self._scale = scale
         self._cap = cap
 
@@ -60,7 +57,7 @@ class Readout:
 
     def logits(self, residual: Tensor) -> Tensor:
         """[rows, width] to [rows, vocabulary]. For many rows, go through `pieces`."""
-        return self._finish(self._unembed(self.normed(residual).to(self._weight.dtype)))
+        return self._finish(linear(self.normed(residual).to(self._weight.dtype), self._weight, self._bias))
 
     def pieces(self, residual: Tensor) -> Iterator[Tensor]:
         """The logits of [rows, width], some rows at a time."""
@@ -95,7 +92,9 @@ class Readout:
 
     def log_probs(self, residual: Tensor, tokens: Sequence[int]) -> Tensor:
         """[..., width] to log-probabilities [..., tokens], in fp32."""
-        chosen = [p.float().log_softmax(-1)[:, list(tokens)] for p in self.pieces(residual.flatten(0, -2))]
+        # Smaller pieces, as each is copied on its way to a log-probability.
+        pieces = residual.flatten(0, -2).split(self._rows_at_once(residual.device) // 4)
+        chosen = [self.logits(piece).float().log_softmax(-1)[:, list(tokens)] for piece in pieces]
         return torch.cat(chosen).view(*residual.shape[:-1], len(tokens))
 
     def _rows_at_once(self, device: torch.device) -> int:
@@ -109,7 +108,9 @@ class Readout:
         best = own.masked_fill(targets < 0, -torch.inf).amax(-1, keepdim=True)
         # Well above rounding, so that a close call is left to the whole vocabulary.
         bar = best + max(1e-3, 2 * torch.finfo(normed.dtype).eps) * (1 + best.abs())
-        return (self._finish(self._rivals(normed)) > bar).sum(-1)
+        rivals = slice(self.vocabulary // _TOKENS_PER_RIVAL)
+        theirs = linear(normed, self._weight[rivals], None if self._bias is None else self._bias[rivals])
+        return (self._finish(theirs) > bar).sum(-1)
 
     def _finish(self, logits: Tensor) -> Tensor:
         if self._scale != 1:

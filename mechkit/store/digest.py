@@ -35,7 +35,11 @@ def digest(*parts: Any) -> str:
 def _tensor_digest(tensor: Any) -> str:
     import torch
 
-    raw = tensor.detach().cpu().flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8)
+    flat = tensor.detach().cpu().flatten()
+    # Not `contiguous`, which leaves any stride on a single number.
+    raw = (flat if flat.stride() == (1,) else flat.clone(memory_format=torch.contiguous_format)).view(
+        torch.uint8
+    )
     return f"{tensor.dtype}{tuple(tensor.shape)}{hashlib.sha256(raw.numpy().data).hexdigest()}"
 
 

@@ -89,14 +89,14 @@ class Store:
                 raise ValueError("wrong checksum")
             return {key: stored[key].to(device) for key in sorted(stored)}
 
-        def encode(values: Tensors) -> bytes:
-            # Copies, because safetensors refuses tensors that share memory.
-            on_host = {key: x.detach().to("cpu", copy=True).contiguous() for key, x in values.items()}
+        def produce() -> bytes:
+            # Copies, because safetensors refuses tensors that share memory. The originals are freed at once.
+            on_host = {key: x.detach().to("cpu", copy=True).contiguous() for key, x in compute().items()}
             return save({**on_host, f"#{digest(name, on_host)}": torch.zeros(1, device="cpu")})
 
         found = self._resident.pop(name, None)
         if found is None:
-            found = self._fetch(f"{name}.safetensors", decode, lambda: encode(compute()))
+            found = self._fetch(f"{name}.safetensors", decode, produce)
         self._resident[name] = found
         while sum(t.nbytes for held in self._resident.values() for t in held.values()) > budget:
             self._resident.popitem(last=False)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
+from mechkit.models.allocator import return_freed_memory
 from mechkit.store.digest import code_digest
 from mechkit.studies.protocol import CHOICES, Protocol, Sizes
 from mechkit.studies.specimen import Specimen
@@ -78,9 +79,12 @@ class Step(Generic[D, R]):
         # The folder of the step's own study, and what all studies share.
         code = code_digest("methods", "studies/steps.py", f"studies/{self.study}")
         key = study.specimen.key(self.name, code, study.data, study.sizes, choices, borrowed)
-        return self._fetch(
-            study.specimen, key, lambda: self.function(dataclasses.replace(study, readable=self.fields))
-        )
+
+        def compute() -> R:
+            return_freed_memory()
+            return self.function(dataclasses.replace(study, readable=self.fields))
+
+        return self._fetch(study.specimen, key, compute)
 
     def _fetch(self, specimen: Specimen, key: str, compute: Callable[[], R]) -> R:
         return specimen.bench.store.record(key, self.record_type, compute)

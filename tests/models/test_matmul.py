@@ -19,11 +19,12 @@ def test_the_product_equals_torchs_whatever_the_shape_and_strides(rows, biased):
         torch.testing.assert_close(matmul.linear(inputs, matrix, bias), expected, atol=2e-4, rtol=1e-5)
 
 
-@pytest.mark.parametrize(("among_bytes", "copied"), [(0, True), (2**40, False)])
-def test_a_busy_weight_of_a_small_model_is_copied_and_gives_the_same_product(among_bytes, copied):
-    generator = torch.Generator().manual_seed(0)
-    x, weight, bias = (torch.randn(shape, generator=generator) for shape in ((9, 256), (300, 256), (300,)))
-    product = matmul.Product(weight, bias, among_bytes=among_bytes)
+@pytest.mark.parametrize(("limit", "copied"), [(2**20, True), (2**18, False)])
+def test_a_busy_weight_of_a_small_model_is_copied_and_gives_the_same_product(limit, copied, monkeypatch):
+    monkeypatch.setattr(matmul, "_MOST_COPIED_BYTES", limit)
+    layers = nn.Sequential(nn.Linear(256, 256), nn.Linear(256, 256)).requires_grad_(False)
+    x, weight = torch.linspace(-1, 1, 9 * 256).view(9, 256), layers[0].weight
+    product = matmul.accelerable(layers)[layers[0]]
     first = product(x)
     assert product._arranged is weight
     for _ in range(matmul._USES_BEFORE_COPYING):

@@ -93,11 +93,9 @@ def patching(study: Framing) -> Patching:
             own[: len(other)] for own, other in zip(prompts, prompts[count:] + prompts[:count], strict=True)
         ]
     clean = primitives.activations(study.specimen, sources, sites, (), sources == prompts)
-    scores = (
-        edited_scores(study, [(), *([Replace(s, clean[str(s)].roll(count, 0))] for s in sites)])
-        .cpu()
-        .double()
-    )
+    patches = [[Replace(site, clean[str(site)].roll(count, 0))] for site in sites]
+    del clean  # As large as the patches, and the pass that follows needs its own room.
+    scores = edited_scores(study, [(), *patches]).cpu().double()
 
     shifts = scores[0, :, 0] - scores[1, :, 0]
     recoveries = []
