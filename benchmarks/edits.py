@@ -98,4 +98,4 @@ def with_mechkit(job: Job) -> Timed:
             return edits_others.gaps(seen[engine.final][0, :, 0])
 
         work()
-        return timed(work, repeats=3)
+        return timed(work, repeats=edits_others.REPEATS)

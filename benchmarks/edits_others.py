@@ -14,6 +14,7 @@ from benchmarks.measure import Timed, timed
 Edits = list[tuple[int, Tensor]]
 """Each adds its vector [width] to one block's output at the last token."""
 
+REPEATS = 5
 _PEER_BATCHES = (1, 5)
 _EXPERT_BATCHES = (25, 50, 100, 200)
 
@@ -74,7 +75,7 @@ def expert(job: Job) -> Timed:
         return [gap for batch in _batches(edits, size) for gap in last_tokens(prefix, batch)]
 
     work(_EXPERT_BATCHES[0])
-    tried = {size: timed(functools.partial(work, size), repeats=3) for size in _EXPERT_BATCHES}
+    tried = {size: timed(functools.partial(work, size), repeats=REPEATS) for size in _EXPERT_BATCHES}
     return _fastest(tried)
 
 

@@ -54,7 +54,7 @@ def rows(harness: Harness) -> list[Row]:
     )
     part = (
         f"Steering: extrapolated from the first target template of {', '.join(grid.details['tasks'])}: "
-        f"{grid.details['timed']:,} generations. Random weights give no answer to stop at."
+        f"{grid.details['timed']:,} generations. Nearly all run to their token limit."
     )
     gemma, size = harness.label("Gemma-3-4B's shape"), harness.label("Llama-3.1-8B's shape")
     steering = f"The whole steering grid, {grid.details['generations']:,} generations, bf16, {size}"

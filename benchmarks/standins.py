@@ -11,6 +11,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 from fixtures.testbeds import DATA
 from mechkit.engine.interface import Engine
 from mechkit.engine.start import start_engine
+from mechkit.methods.matching import Expected
+from mechkit.methods.spelling import Speller
 from mechkit.models.shape import Shape, load_config, shape_of
 from mechkit.studies.framing.testbed import MORAL_PROMPT
 from mechkit.studies.specimen import Specimen
@@ -88,12 +90,22 @@ def random_model(config: Any, device: str, dtype: str) -> Any:
     return model.eval().requires_grad_(False)
 
 
+class _NeverGivesUp(Speller):
+    def out_of_reach(self, expected: Expected, text: str, tokens_left: int) -> bool:
+        return False
+
+
 class RandomSpecimen(Specimen):
     """The checkpoint of `save_outline`."""
 
     @functools.cached_property
     def shape(self) -> Shape:
         return shape_of(load_config(self.checkpoint))
+
+    @functools.cached_property
+    def speller(self) -> Speller:
+        """So few tokens would rule out more answers than a real vocabulary does."""
+        return _NeverGivesUp([])
 
     def _start(self) -> Engine:
         placement = self.bench.placement

@@ -16,7 +16,7 @@ from torch.nn import functional
 # Below this, oneDNN's set-up costs more than it saves.
 _SMALLEST_WEIGHT = 2**16
 # oneDNN rearranges a weight in each product. A copy in its own layout spares that and gives the same bits,
-# but doubles the memory, so only a small model's blocks get one, once they have proved busy.
+# but doubles the memory, so only a small model's weights get one, once they have proved busy.
 _MOST_COPIED_BYTES = 3 * 2**29
 _USES_BEFORE_COPYING = 32
 
@@ -34,11 +34,12 @@ def spare_rows(rows: int) -> int:
 class Product:
     """`linear` with one weight, again and again. The weight must not change."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None = None, *, may_copy: bool = False) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None = None, *, among: int | None = None) -> None:
+        """`among` is the bytes of all the weights that are copied if this one is. Without it, none is."""
         self._weight = self._arranged = weight
         self._bias = bias
         self._suits_onednn = _suits_onednn(weight)
-        self._may_copy = may_copy
+        self._may_copy = among is not None and among <= _MOST_COPIED_BYTES
         self._uses = 0
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -62,8 +63,8 @@ def accelerable(module: nn.Module) -> dict[nn.Linear, Product]:
         for layer in module.modules()
         if type(layer) is nn.Linear and "forward" not in vars(layer) and _suits_onednn(layer.weight)
     ]
-    small = sum(layer.weight.nbytes for layer in layers) <= _MOST_COPIED_BYTES
-    return {layer: Product(layer.weight, layer.bias, may_copy=small) for layer in layers}
+    total = sum(layer.weight.nbytes for layer in layers)
+    return {layer: Product(layer.weight, layer.bias, among=total) for layer in layers}
 
 
 @contextlib.contextmanager

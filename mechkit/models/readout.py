@@ -2,13 +2,13 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from mechkit.models.architecture import Architecture
-from mechkit.models.matmul import linear
+from mechkit.models.matmul import Product, linear
 
 # Whole-vocabulary logits exist only in pieces of this many numbers.
 _LOGITS_AT_ONCE = {"cuda": 2**28}
@@ -22,6 +22,7 @@ class Readout:
         self._norm = norm
         self._weight = weight
         self._bias = bias
+        self._unembed_each_step = Product(weight, bias, among=weight.nbytes)
         self._scale = scale
         self._cap = cap
 
@@ -56,17 +57,14 @@ class Readout:
         return self._finish(logits if self._bias is None else logits + self._bias[list(tokens)])
 
     def logits(self, residual: Tensor) -> Tensor:
-        """[rows, width] to [rows, vocabulary]. For many rows, go through `pieces`."""
+        """[rows, width] to [rows, vocabulary]. The methods below take many rows, and keep no such tensor."""
         return self._finish(linear(self.normed(residual).to(self._weight.dtype), self._weight, self._bias))
-
-    def pieces(self, residual: Tensor) -> Iterator[Tensor]:
-        """The logits of [rows, width], some rows at a time."""
-        return map(self.logits, residual.split(self._rows_at_once(residual.device)))
 
     def top(self, residual: Tensor, k: int) -> Tensor:
         """[..., width] to the ids [..., k] of the likeliest tokens."""
         k = min(k, self.vocabulary)
-        ids = [piece.topk(k).indices for piece in self.pieces(residual.flatten(0, -2))]
+        pieces = residual.flatten(0, -2).split(self._rows_at_once(residual.device))
+        ids = [self.logits(piece).topk(k).indices for piece in pieces]
         return torch.cat(ids).view(*residual.shape[:-1], k)
 
     def among_top(self, residual: Tensor, targets: Tensor, k: int) -> Tensor:
@@ -87,7 +85,8 @@ class Readout:
 
     def greedy(self, residual: Tensor) -> Tensor:
         """[rows, width] to the likeliest token [rows], or -1 where the logits are not finite."""
-        best = map(_largest, self.pieces(residual))
+        pieces = self.normed(residual).to(self._weight.dtype).split(self._rows_at_once(residual.device))
+        best = (_largest(self._finish(self._unembed_each_step(piece))) for piece in pieces)
         return torch.cat([torch.where(logit.isfinite(), token, -1) for logit, token in best])
 
     def log_probs(self, residual: Tensor, tokens: Sequence[int]) -> Tensor:

@@ -1,5 +1,6 @@
 """From text to token ids: chat templates, BOS, and answers as they tokenise in context."""
 
+import functools
 import re
 from collections.abc import Sequence
 from datetime import datetime
@@ -22,6 +23,8 @@ _FIXED_CLOCK = (
 )
 _OPEN_THINKING = re.compile(r"<think>\s*$")
 _ANCHOR = "Answer:"
+# The steering study asks for its many short prompts again and again.
+_SHORT_TEXT = 128
 
 
 class Tokens:
@@ -31,6 +34,7 @@ class Tokens:
         self.tokenizer = tokenizer
         self._name = name
         self._context = context
+        self._remembered = functools.lru_cache(2**16)(self._tokenise)
         added = tokenizer.added_tokens_decoder.values()
         # Gemma marks its turn tokens as ordinary ones, so the template's own markers count as well.
         template = str(tokenizer.chat_template or "")
@@ -114,9 +118,12 @@ class Tokens:
 
     def texts(self) -> list[str]:
         """Each token decoded alone."""
-        return self.decode([[token] for token in range(len(self.tokenizer))])
+        return self.decode([[token] for token in self.tokenizer.get_vocab().values()])
 
     def _encode(self, text: str) -> Ids:
+        return self._remembered(text) if len(text) < _SHORT_TEXT else self._tokenise(text)
+
+    def _tokenise(self, text: str) -> Ids:
         return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
     def _render(self, text: str) -> str:

@@ -14,6 +14,8 @@ from scipy import stats
 
 from mechkit.methods import mlp_probe
 from mechkit.methods.lenses import fit_diagonal, split_rows
+from mechkit.methods.matching import Expected
+from mechkit.studies import primitives
 from mechkit.studies.protocol import PROFILES
 from mechkit.studies.steering import (
     baselines,
@@ -132,6 +134,20 @@ def test_the_sweep_tries_the_grid_and_then_refines_each_layers_best_strength(one
         found = iid_of(one)[t]
         assert {(trial.layer, trial.strength): trial.accuracy for trial in found.trials} == expected
         assert found.best().accuracy == max(expected.values()) > min(expected.values())
+
+
+def test_generations_that_cannot_spell_their_answer_stop_early_and_score_the_same(one, plain, monkeypatch):
+    prompts = plain.prompts(one.data.templates[0], one.data.pairs)
+    written = [plain.generate(ids, 6) for ids in prompts]
+    # The end of its own text, and a text that is too long.
+    answers = [text[2:] for text in written] + [text + "zq" * 3 for text in written[::-1]]
+    engine, outputs = one.specimen.engine, []
+    generate = engine.generate_all
+    monkeypatch.setattr(engine, "generate_all", lambda *a, **k: outputs.extend(generate(*a, **k)) or outputs)
+    quiz = primitives.Quiz(prompts * 2, [Expected((answer,)) for answer in answers], [()], 6)
+    correct = primitives.outcomes(one.specimen, [quiz], False)["0"]
+    assert correct.flatten().tolist() == [True] * len(prompts) + [False] * len(prompts)
+    assert max(len(output) for (output,) in outputs[0][len(prompts) :]) < 6
 
 
 def test_ties_go_to_the_earliest_layer_and_the_choosing_half_decides():
