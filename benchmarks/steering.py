@@ -70,7 +70,7 @@ def rows(harness: Harness) -> list[Row]:
 
 
 def count_equal(ours: list[Any], theirs: list[Any]) -> int:
-    """Each entry is (tokens, correct). mechkit stops once the outcome is settled, so its tokens may be fewer."""
+    """Each entry is (tokens, correct). mechkit stops once that is settled, so its tokens may be fewer."""
     pairs = zip(ours, theirs, strict=True)
     equal = sum(long[: len(short)] == short and a == b for (short, a), (long, b) in pairs)
     if equal < (1 - _MAY_DIFFER) * len(ours):

@@ -21,8 +21,8 @@ _EARLIER_LISTS = 2 * GIB
 
 class _Spilled(NamedTuple):
     offset: int
-    size: int
-    devices: list[torch.device]
+    tensors: list[tuple[int, torch.device]]
+    """Each one's bytes and device. They are written one at a time, so that the whole is never copied."""
 
 
 class PrefixPool:
@@ -44,10 +44,9 @@ class PrefixPool:
     def get(self, batch: Batch) -> Prefix | None:
         if batch not in self._spilled or self._file is None:
             return self._held.get(batch)
-        offset, size, devices = self._spilled[batch]
+        offset, tensors = self._spilled[batch]
         self._file.seek(offset)
-        stored = load(self._file.read(size))
-        paths, *rest = (stored[str(i)].to(device) for i, device in enumerate(devices))
+        paths, *rest = (load(self._file.read(size))["x"].to(device) for size, device in tensors)
         return Prefix(rest[: len(rest) // 2], rest[len(rest) // 2 :], paths)
 
     def put(self, batch: Batch, prefix: Prefix) -> None:
@@ -70,7 +69,7 @@ class PrefixPool:
         return prefix.nbytes + sum(held.nbytes for held in self._held.values()) <= self._budget
 
     def _bytes_on_disk(self) -> int:
-        return sum(spilled.size for spilled in self._spilled.values())
+        return sum(size for spilled in self._spilled.values() for size, _ in spilled.tensors)
 
     def _spill(self, batch: Batch, prefix: Prefix) -> None:
         tensors = [prefix.paths, *prefix.keys, *prefix.values]
@@ -78,9 +77,9 @@ class PrefixPool:
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 - `clear` closes it.
             offset = self._file.seek(0, 2)
             if offset + prefix.nbytes < shutil.disk_usage(tempfile.gettempdir()).free:  # At most half of it.
-                size = self._file.write(save({str(i): tensor.cpu() for i, tensor in enumerate(tensors)}))
+                written = [(self._file.write(save({"x": x.cpu()})), x.device) for x in tensors]
                 self._file.flush()
-                self._spilled[batch] = _Spilled(offset, size, [tensor.device for tensor in tensors])
+                self._spilled[batch] = _Spilled(offset, written)
         except OSError:
             self._drop_file()  # Its prefixes will be computed again.
 
