@@ -22,7 +22,8 @@ _SAMPLED = 10
 
 def rows(harness: Harness) -> list[Row]:
     job = job_for(harness)
-    others = [against_expert(harness, job), *against_peers(harness, job)]
+    # The closest rival last, so that it is timed just before mechkit.
+    others = [*against_peers(harness, job), against_expert(harness, job)]
     return compare(harness, job, others)
 
 

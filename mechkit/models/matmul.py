@@ -28,19 +28,20 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def spare_rows(rows: int) -> int:
     """How many to add. A kernel is compiled and kept for each number of rows, so the numbers are kept few."""
-    return -rows % (8 if rows < 128 else 16 if rows < 256 else 32 if rows < 1024 else 64)
+    steps = ((128, 8), (256, 16), (1024, 32), (2048, 64))
+    return -rows % next((step for below, step in steps if rows < below), 128)
 
 
 class Product:
-    """`linear` with one weight, again and again. The weight must not change."""
+    """`linear` with one weight, again and again."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None, *, among: int | None = None) -> None:
         """`among` is the bytes of all the weights that are copied if this one is. Without it, none is."""
         self._weight = self._arranged = weight
         self._bias = bias
         self._suits_onednn = _suits_onednn(weight)
-        self._may_copy = among is not None and among <= _MOST_COPIED_BYTES
-        self._uses = 0
+        self._may_copy = among is not None and among <= _MOST_COPIED_BYTES and not weight.is_inference()
+        self._uses = self._copied_version = 0
 
     def __call__(self, x: Tensor) -> Tensor:
         if x.requires_grad or not x.numel() or not self._suits_onednn:
@@ -48,6 +49,9 @@ class Product:
         self._uses += 1
         if self._uses == _USES_BEFORE_COPYING and self._may_copy:
             self._arranged = torch.ops.mkldnn._reorder_linear_weight(self._weight.contiguous())
+            self._copied_version = self._weight._version
+        if self._arranged is not self._weight and self._weight._version != self._copied_version:
+            self._arranged = self._weight  # A user has changed it in place.
         flat = x.reshape(-1, x.shape[-1])
         rows = flat.shape[0]
         if spare := spare_rows(rows):

@@ -30,6 +30,8 @@ def test_a_busy_weight_of_a_small_model_is_copied_and_gives_the_same_product(lim
     for _ in range(matmul._USES_BEFORE_COPYING):
         torch.testing.assert_close(product(x), first)
     assert (product._arranged is not weight) == copied
+    weight.mul_(2)
+    torch.testing.assert_close(product(x), layers[0](x), atol=1e-4, rtol=1e-5)
 
 
 def test_gradients_still_flow():

@@ -249,7 +249,9 @@ def test_a_delta_compares_the_steered_lens_with_the_same_layer_unsteered(one, pl
         edits = adding(sweep.function_vectors(one)[t], best.layer, best.strength)
         before, after = (plain.top10(plain.read(prompts, edits=each), pairs) for each in (None, edits))
         expected |= {(template.id, n): after[n] - before[n] for n in LAYERS if n >= best.layer}
-    assert {(row.template, row.layer): row.delta for row in lens.task_deltas(one, iid_of(one))} == expected
+    assert {
+        (row.template, row.layer): row.delta for row in lens.task_deltas(one.on((one.data, iid_of(one))))
+    } == expected
     assert any(expected.values())
 
 

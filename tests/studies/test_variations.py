@@ -106,6 +106,12 @@ def test_another_answer_token_is_scored_from_the_captured_activations(framing, s
     assert [entry.split("/")[1] for entry in store.computed[before:]] == ["framing.shift"]
 
 
+def test_another_threshold_that_gates_the_same_tasks_needs_no_model(steering, usual, monkeypatch):
+    monkeypatch.setattr(type(steering.specimen), "engine", None)
+    for name in ("steering.deltas", "steering.patching"):
+        assert STEPS[name].function(steering.varied("threshold=0.05")) == usual[name]
+
+
 def test_the_released_protocol_is_the_four_departures_of_the_papers_code():
     assert Protocol(seed="1").varied("protocol=released") == Protocol(
         patch_source="corrupt_index",

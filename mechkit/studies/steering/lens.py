@@ -6,11 +6,13 @@ import statistics
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from mechkit.inputs.tasks import Task
 from mechkit.models.tokens import Ids
 from mechkit.progress import track
 from mechkit.studies import primitives
 from mechkit.studies.steering.records import Columns
 from mechkit.studies.steering.sweep import (
+    STEERING,
     Sweep,
     accuracies,
     best_steer,
@@ -28,7 +30,7 @@ from mechkit.studies.steering.testbed import (
     lens_layers,
     lens_targets,
 )
-from mechkit.studies.steps import step
+from mechkit.studies.steps import Study, step
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -65,9 +67,8 @@ def _prompts(study: OneTask) -> list[Ids]:
 
 def top10_accuracy(study: OneTask, residuals: Tensor, targets: Tensor) -> Tensor:
     """[..., layers] from `residuals` [..., pairs, layers, width] and `targets` [..., pairs, answers]."""
-    return (
-        study.specimen.engine.readout.among_top(residuals, targets[..., None, :], TOP).cpu().double().mean(-2)
-    )
+    hits = study.specimen.engine.readout.among_top(residuals, targets[..., None, :], TOP)
+    return hits.cpu().double().mean(-2)
 
 
 @step("position", TARGETS)
@@ -108,9 +109,12 @@ class Delta:
     delta: float
 
 
-def task_deltas(study: OneTask, own: list[Sweep]) -> list[Delta]:
+@step(task_lens, STEERING)
+def task_deltas(swept: Study[tuple[Task, list[Sweep]]]) -> list[Delta]:
     """Top-10 accuracy under each template's best steering, at the layers that the vector reaches."""
-    task, layers, found = study.data, lens_layers(study), []
+    task, own = swept.data
+    study = swept.on(task)
+    layers, found = lens_layers(study), []
     steers = [best_steer(study, *each) for each in zip(function_vectors(study), own, strict=True)]
     edits, targets, before = injections(study, steers, len(task.pairs)), lens_targets(study), task_lens(study)
     # All templates in one list, as the lens read them, so that its prefill serves again.
@@ -127,11 +131,11 @@ def passes_gate(study: OneTask, own: list[Sweep]) -> bool:
     return max(accuracies(own)) > float(study.protocol.threshold)
 
 
-@step(task_lens, iid_sweeps, "threshold")
+@step(task_deltas, iid_sweeps, "threshold")
 def deltas(study: Steering) -> Columns:
     cells, details = [], []
     for one, own in track(swept_tasks(study), f"{study.specimen.name}: post-steering lens"):
-        found = task_deltas(one, own) if passes_gate(one, own) else []
+        found = task_deltas(study.on((one.data, own))) if passes_gate(one, own) else []
         cells.append(
             {"task": one.data.name, "largest_delta": max((row.delta for row in found), default=None)}
         )
