@@ -5,14 +5,16 @@ belongs to which prompt, and transformers lets us register that function; no cac
 """
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
 from mechkit.models.architecture import Architecture
-from mechkit.models.matmul import accelerable, accelerated
+from mechkit.models.matmul import accelerable, accelerated, spare_rows
 
 _IMPLEMENTATION = "mechkit_shared_prefix"
 
@@ -30,9 +32,22 @@ class AttentionInputs(NamedTuple):
     cap: float | None
     """Soft-cap of the attention scores."""
 
+    def of_tokens(self, span: slice) -> "AttentionInputs":
+        return self._replace(query=self.query[span], key=self.key[span], value=self.value[span])
+
 
 Attend = Callable[[AttentionInputs], Tensor]
 """Returns [tokens, heads, head size]."""
+
+
+class Rows(NamedTuple):
+    """Tokens at one block's input."""
+
+    hidden: Tensor
+    """[tokens, width]"""
+    rotary: tuple[Tensor, Tensor]
+    """Cosine and sine, both [tokens, head size]."""
+    attend: Attend
 
 
 class Blocks:
@@ -40,8 +55,6 @@ class Blocks:
         self.architecture = architecture
         self._blocks = list(architecture.blocks)
         self._linear_layers = accelerable(architecture.blocks)
-        self.rounds_rows = bool(self._linear_layers)
-        """Whether each product pads its rows by `spare_rows`."""
 
     def __len__(self) -> int:
         return len(self._blocks)
@@ -58,11 +71,30 @@ class Blocks:
         finally:
             config._attn_implementation = own
 
-    def run(self, layer: int, hidden: Tensor, rotary: tuple[Tensor, Tensor], attend: Attend) -> Tensor:
-        """[tokens, width] through one block."""
+    def run(self, layer: int, *parts: Rows) -> list[Tensor]:
+        """Each part's [tokens, width] after one block, whose weights are read once for all of them.
+
+        The block sees the parts in order. They attend last first, so a part may read a later one's keys.
+        """
+        bounds = [0, *itertools.accumulate(len(part.hidden) for part in parts)]
+        spans = list(itertools.starmap(slice, itertools.pairwise(bounds)))
+        # Padding here spares each of the block's products its own.
+        spare = spare_rows(bounds[-1]) if self._linear_layers else 0
+
+        def joined(tensors: list[Tensor]) -> Tensor:
+            if spare:
+                tensors = [*tensors, tensors[0].new_zeros(spare, *tensors[0].shape[1:])]
+            return tensors[0] if len(tensors) == 1 else torch.cat(tensors)
+
+        def attend(inputs: AttentionInputs) -> Tensor:
+            backwards = zip(reversed(parts), reversed(spans), strict=True)
+            return joined([part.attend(inputs.of_tokens(span)) for part, span in backwards][::-1])
+
+        hidden = joined([part.hidden for part in parts])
+        rotary = tuple(joined([part.rotary[n] for part in parts])[None] for n in range(2))
         output = self._blocks[layer](hidden[None], position_embeddings=rotary, mechkit_attend=attend)
-        result: Tensor = output[0] if isinstance(output, tuple) else output
-        return result[0].to(hidden.device)
+        result = (output[0] if isinstance(output, tuple) else output)[0].to(hidden.device)
+        return [result[span] for span in spans]
 
 
 def _attention(

@@ -60,14 +60,15 @@ def attend_to_prefix_and_self(
         own_keys, own_values = own_keys[-inputs.window :], own_values[-inputs.window :]
 
     shared_scores = _capped(grid.arranged(query) @ prefix.key.float().mT, inputs.cap)
-    shared_scores.masked_fill_(hidden[:, None, None], -torch.inf)
+    # Adding is vectorised on a CPU, and filling through a mask is not.
+    shared_scores += torch.where(hidden, -torch.inf, 0.0)[:, None, None]
     # Many tiny matrix products are slower than a broadcast sum.
-    own_scores = [_capped((query * key[:, :, None]).sum(-1, keepdim=True), inputs.cap) for key in own_keys]
-    weights = torch.cat([grid.as_rows(shared_scores), *own_scores], dim=-1).softmax(-1)
+    own_scores = _capped(torch.stack([(query * key[:, :, None]).sum(-1) for key in own_keys], -1), inputs.cap)
+    weights = torch.cat([shared_scores, grid.arranged(own_scores)], dim=-1).softmax(-1)
 
-    on_prefix = weights[..., :positions].contiguous().to(prefix.value.dtype)
-    mixed = grid.as_rows(grid.arranged(on_prefix) @ prefix.value).float()
-    for weight, value in zip(weights[..., positions:].split(1, dim=-1), own_values, strict=True):
+    mixed = grid.as_rows(weights[..., :positions].to(prefix.value.dtype) @ prefix.value).float()
+    on_own = grid.as_rows(weights[..., positions:].contiguous())
+    for weight, value in zip(on_own.split(1, dim=-1), own_values, strict=True):
         mixed.addcmul_(weight, value[:, :, None])
     return mixed.flatten(1, 2).to(inputs.value.dtype)
 

@@ -12,11 +12,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mechkit.engine.blocks import AttentionInputs, Blocks
+from mechkit.engine.blocks import AttentionInputs, Blocks, Rows
 from mechkit.engine.branch_attention import Grid, PrefixView, attend_to_prefix_and_self
 from mechkit.engine.edit_tables import EditTables
 from mechkit.engine.hooks import visiting
-from mechkit.engine.prefill import Prefix
+from mechkit.engine.prefill import Prefill, Prefix
 from mechkit.engine.runs import Runs
 from mechkit.engine.schedule import Indices, Schedule, schedule
 from mechkit.engine.sites import Site
@@ -34,10 +34,12 @@ class _Past(NamedTuple):
 class Branches:
     """`runs` are those still going, in the order of `step`'s results. Only the first `depth` blocks run."""
 
-    def __init__(self, blocks: Blocks, prefix: Prefix, runs: Runs, depth: int) -> None:
-        self.blocks, self.prefix, self.depth = blocks, prefix, depth
+    def __init__(self, blocks: Blocks, prefix: Prefix | Prefill, runs: Runs, depth: int) -> None:
+        """A `Prefill` runs beside the first step."""
+        self.blocks, self.depth = blocks, depth
+        self.prefill, self.prefix = (prefix, prefix.prefix) if isinstance(prefix, Prefill) else (None, prefix)
         self.runs = runs = runs.only(np.argsort(runs.fork, kind="stable"))
-        self.edits = EditTables(runs, prefix.paths.device)
+        self.edits = EditTables(runs, self.prefix.paths.device)
         self.edited_as = np.arange(len(runs))
         """[branches]: each one's number in `edits`."""
         self.past: list[_Past] = []
@@ -52,6 +54,7 @@ class Branches:
         plan = schedule(self.runs.prompt, self._history, self.runs.fork, self.depth)
         step = _Step(self, plan, sites)
         step.run()
+        self.prefill = None
         self.past.append(step.past)
         self.own_rows = np.vstack([self.own_rows, np.arange(plan.trunks, len(plan.source))])
         self.trunk_rows = np.vstack([self.trunk_rows, plan.parent[plan.trunks :]])
@@ -97,10 +100,11 @@ class _Step:
 
     def run(self) -> None:
         blocks, depth, plan = self._branches.blocks, self._branches.depth, self._plan
+        prefill = self._branches.prefill
         hidden = blocks.architecture.embed(self._token)
         rotary = blocks.architecture.rotary(hidden, self._position)
         inner = [s for s in (*self._wanted, *self._branches.edits.sites) if not s.kind.startswith("resid")]
-        with visiting(blocks.architecture, inner, self._visit):
+        with visiting(blocks.architecture, inner, self._visit_inside):
             for layer in range(depth + 1):
                 forking = slice(self._alive.stop, plan.stop[layer])
                 if forking.stop > forking.start:
@@ -111,8 +115,14 @@ class _Step:
                 if layer < depth:
                     x = self._visit(Site("resid_pre", layer), x)
                     cos, sin = rotary[layer]
-                    attend = functools.partial(self._attend, layer)
-                    hidden[alive] = blocks.run(layer, x, (cos[:, alive], sin[:, alive]), attend)
+                    rows = Rows(x, (cos[alive], sin[alive]), functools.partial(self._attend, layer))
+                    (hidden[alive],) = prefill.advance(rows) if prefill else blocks.run(layer, rows)
+
+    def _visit_inside(self, site: Site, x: Tensor) -> Tensor:
+        """Inside a block, this step's rows may be followed by a prefill's and by padding."""
+        own = self._alive.stop - self._alive.start
+        x[:own] = self._visit(site, x[:own])
+        return x
 
     def _visit(self, site: Site, x: Tensor) -> Tensor:
         alive, at_prompt = self._alive, not self._branches.past

@@ -49,8 +49,8 @@ class Engine(ABC):
     ) -> dict[Site, Tensor]:
         """Each site's [prompts, variants, 1 + len(then), width], after the edits.
 
-        The positions are the last prompt token and the forced tokens `then`. `keep_prefix` says that
-        more variants of these prompts will follow. An activation that is not finite is a `NumericalError`.
+        The positions are the last prompt token and the forced tokens `then`. Calls that set `keep_prefix`
+        share one prefill of the same prompts. An activation that is not finite is a `NumericalError`.
         """
 
     @abstractmethod

@@ -4,7 +4,6 @@ Prompts that begin alike share those tokens: the batch is a tree, and each node 
 """
 
 import contextlib
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,8 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from mechkit.engine.blocks import AttentionInputs, Blocks
-from mechkit.models.matmul import spare_rows
+from mechkit.engine.blocks import AttentionInputs, Blocks, Rows
 from mechkit.models.tokens import Ids
 
 
@@ -36,27 +34,39 @@ class _KeysSeen(Exception):
     """Nothing reads the last block's output at these positions, so that block stops early."""
 
 
-def prefill(blocks: Blocks, prompts: Sequence[Ids], depth: int) -> Prefix:
-    """For the first `depth` blocks."""
-    architecture = blocks.architecture
-    tree = _tree(prompts, blocks.rounds_rows)
-    tokens, places, paths = (torch.as_tensor(x, device=architecture.device) for x in tree)
-    hidden = architecture.embed(tokens)
-    rotary = architecture.rotary(hidden, places % paths.shape[1])
-    prefix = Prefix([], [], paths)
+class Prefill:
+    """Fills `prefix` for the first `depth` blocks, one at a time, so that other rows can share each."""
 
-    def attend(layer: int, inputs: AttentionInputs) -> Tensor:
-        prefix.keys.append(inputs.key.contiguous())
-        prefix.values.append(inputs.value.contiguous())
-        if layer == depth - 1:
+    def __init__(self, blocks: Blocks, prompts: Sequence[Ids], depth: int) -> None:
+        architecture, self._blocks, self._depth = blocks.architecture, blocks, depth
+        tokens, self._places, paths = (torch.as_tensor(x, device=architecture.device) for x in _tree(prompts))
+        self._hidden = architecture.embed(tokens)
+        self._rotary = architecture.rotary(self._hidden, self._places % paths.shape[1])
+        self.prefix = Prefix([], [], paths)
+
+    def advance(self, *others: Rows) -> list[Tensor]:
+        """Run the next block. Returns its output for `others`, which may attend to that block's prefix."""
+        layer = len(self.prefix.keys)
+        own = Rows(self._hidden, self._rotary[layer], self._attend)
+        if layer < self._depth - 1:
+            *outputs, self._hidden = self._blocks.run(layer, *others, own)
+            return outputs
+        with contextlib.suppress(_KeysSeen):
+            self._blocks.run(layer, own)
+        return self._blocks.run(layer, *others) if others else []
+
+    def finish(self) -> Prefix:
+        while len(self.prefix.keys) < self._depth:
+            self.advance()
+        return self.prefix
+
+    def _attend(self, inputs: AttentionInputs) -> Tensor:
+        self.prefix.keys.append(inputs.key.contiguous())
+        self.prefix.values.append(inputs.value.contiguous())
+        if len(self.prefix.keys) == self._depth:
             raise _KeysSeen
-        device = inputs.query.device
-        return _causal_attention(inputs, paths.to(device)).flatten(0, 1).index_select(0, places.to(device))
-
-    with contextlib.suppress(_KeysSeen):
-        for layer in range(depth):
-            hidden = blocks.run(layer, hidden, rotary[layer], functools.partial(attend, layer))
-    return prefix
+        paths, places = (x.to(inputs.query.device) for x in (self.prefix.paths, self._places))
+        return _causal_attention(inputs, paths).flatten(0, 1).index_select(0, places)
 
 
 def _along_paths(nodes: Tensor, paths: Tensor) -> Tensor:
@@ -64,9 +74,7 @@ def _along_paths(nodes: Tensor, paths: Tensor) -> Tensor:
     return nodes.index_select(0, paths.flatten()).unflatten(0, paths.shape).transpose(1, 2)
 
 
-def _tree(
-    prompts: Sequence[Ids], rounded: bool
-) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+def _tree(prompts: Sequence[Ids]) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
     """Each node's token, its first place in the flattened paths, and the paths."""
     # A one-token prompt has no prefix; its own token stands in, and is masked out later.
     prefixes = [prompt[:-1] or prompt for prompt in prompts]
@@ -81,9 +89,7 @@ def _tree(
                 places.append(row * paths.shape[1] + position)
             path.append(node)
         paths[row, : len(path)] = path
-    # Copies of the first nodes, which no path names, spare each product its own padding.
-    spare = (0, spare_rows(len(nodes)) if rounded else 0)
-    return np.pad([token for _, token in nodes], spare, "wrap"), np.pad(places, spare, "wrap"), paths
+    return np.array([token for _, token in nodes]), np.array(places), paths
 
 
 def _causal_attention(inputs: AttentionInputs, paths: Tensor) -> Tensor:

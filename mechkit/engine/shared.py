@@ -13,7 +13,7 @@ from mechkit.engine.branches import Branches
 from mechkit.engine.edits import Variant
 from mechkit.engine.interface import Engine, Generation, Reduce, is_out_of_memory, no_room, overflow
 from mechkit.engine.pool import PrefixPool
-from mechkit.engine.prefill import Prefix, prefill
+from mechkit.engine.prefill import Prefill, Prefix
 from mechkit.engine.runs import Runs
 from mechkit.engine.schedule import Indices, length_buckets
 from mechkit.engine.sites import Site
@@ -114,10 +114,13 @@ class SharedPrefixEngine(Engine):
             self._pool.make_way_for(runs.prompts)
 
         def run(batch: Runs, most_runs: int) -> None:
-            prefix = self._prefix(batch.prompts, depth, keep_prefix)
-            costs = self._run_bytes(prefix, steps[batch.job], sites)
+            costs = self._run_bytes(max(map(len, batch.prompts)), depth, steps[batch.job], sites)
+            # A kept prefix is always filled alone, or results would round by whether the pool had it.
+            prefix = self._kept(batch.prompts) if keep_prefix else Prefill(self._blocks, batch.prompts, depth)
             for part in batch.split(costs, min(self._budget.variant_bytes, most_runs * int(costs.max()))):
-                work(Branches(self._blocks, prefix, part, depth))
+                branches = Branches(self._blocks, prefix, part, depth)
+                prefix = branches.prefix
+                work(branches)
 
         def fits(batch: Runs, most_runs: int) -> bool:
             try:
@@ -146,19 +149,19 @@ class SharedPrefixEngine(Engine):
                         raise no_room(self.device, batch.prompts[0])
                     notice("Out of memory: halving the batch.")
 
-    def _prefix(self, batch: tuple[Ids, ...], depth: int, keep: bool) -> Prefix:
+    def _kept(self, batch: tuple[Ids, ...]) -> Prefix:
         prefix = self._pool.get(batch)
         if prefix is None:
-            prefix = prefill(self._blocks, batch, len(self._blocks) if keep else depth)
-            if keep:
-                self._pool.put(batch, prefix)
+            prefix = Prefill(self._blocks, batch, len(self._blocks)).finish()
+            self._pool.put(batch, prefix)
         return prefix
 
-    def _run_bytes(self, prefix: Prefix, steps: Indices, sites: int) -> Indices:
+    def _run_bytes(self, longest_prompt: int, depth: int, steps: Indices, sites: int) -> Indices:
         """[runs]: at most what a branch and its trunk take: kept keys and values, and one block's work."""
         config, heads_width = self.architecture.config, self.architecture.heads_width(0)
-        kept = steps * prefix.nbytes // len(prefix.keys[0])
-        attention = 4 * config.num_attention_heads * prefix.paths.shape[1] + (2 * steps + 6) * heads_width
+        keys_width = heads_width * config.num_key_value_heads // config.num_attention_heads
+        kept = steps * depth * 2 * keys_width * self.architecture.model.dtype.itemsize
+        attention = 4 * config.num_attention_heads * longest_prompt + (2 * steps + 6) * heads_width
         total: Indices = kept + 4 * (
             (sites + 8) * config.hidden_size + 3 * config.intermediate_size + attention
         )

@@ -107,12 +107,16 @@ class Architecture:
         embedded: Tensor = self.model.get_input_embeddings()(ids)
         return embedded
 
-    def rotary(self, hidden: Tensor, positions: Tensor) -> list[Any]:
-        """Each layer's (cos, sin), both [1, tokens, head size], for `positions` [tokens]."""
-        rotary = self.decoder.rotary_emb
+    def rotary(self, hidden: Tensor, positions: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Each layer's (cos, sin), both [tokens, head size], for `positions` [tokens]."""
+
+        def angles(*kind: str) -> tuple[Tensor, Tensor]:
+            cos, sin = self.decoder.rotary_emb(hidden, positions[None], *kind)
+            return cos[0], sin[0]
+
         if self.config.model_type != "gemma3_text":
-            return [rotary(hidden, positions[None])] * len(self.blocks)
-        by_type = {kind: rotary(hidden, positions[None], kind) for kind in set(self.config.layer_types)}
+            return [angles()] * len(self.blocks)
+        by_type = {kind: angles(kind) for kind in set(self.config.layer_types)}
         return [by_type[kind] for kind in self.config.layer_types]
 
     def _part(self, module: nn.Module, names: tuple[str, ...], what: str) -> nn.Module:

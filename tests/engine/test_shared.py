@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from mechkit.engine import pool, shared
 from mechkit.engine.edits import Add, Replace
+from mechkit.engine.interface import Generation
 from mechkit.engine.sites import Site
 from mechkit.errors import MechkitError
 from mechkit.models import matmul
@@ -61,12 +62,16 @@ def test_every_site_equals_the_plain_path_below_at_and_beyond_the_window(fast):
 
 
 @pytest.mark.skipif(not matmul._has_onednn(), reason="oneDNN is used on x86 only")
-def test_products_through_onednn_equal_the_plain_path(fast, monkeypatch):
+@pytest.mark.parametrize(("budget", "keep"), [(ROOMY, False), (CRAMPED, True)], ids=["joined", "spilled"])
+def test_products_through_onednn_equal_the_plain_path(fast, monkeypatch, budget, keep):
     monkeypatch.setattr(matmul, "_SMALLEST_WEIGHT", 0)
     monkeypatch.setattr(matmul, "_USES_BEFORE_COPYING", 2)
-    engine, run = with_budget(fast, ROOMY), (PROMPTS, mixed_variants(fast, len(PROMPTS)), SITES)
-    assert engine._blocks.rounds_rows
-    assert_same(engine.capture(*run, then=(20,)), plain_twin(fast).capture(*run, then=(20,)))
+    engine, run = with_budget(fast, budget), (PROMPTS, mixed_variants(fast, len(PROMPTS)), SITES)
+    assert engine._blocks._linear_layers
+    engine.capture(PROMPTS, [()], SITES[:1], keep_prefix=keep)
+    assert_same(
+        engine.capture(*run, then=(20,), keep_prefix=keep), plain_twin(fast).capture(*run, then=(20,))
+    )
 
 
 def test_edits_of_one_site_apply_in_order(llama):
@@ -78,9 +83,9 @@ def test_edits_of_one_site_apply_in_order(llama):
 
 @pytest.fixture
 def prefills(monkeypatch):
-    batches, prefill = [], shared.prefill
+    batches, prefill = [], shared.Prefill
     monkeypatch.setattr(
-        shared, "prefill", lambda blocks, batch, depth: batches.append(batch) or prefill(blocks, batch, depth)
+        shared, "Prefill", lambda blocks, batch, depth: batches.append(batch) or prefill(blocks, batch, depth)
     )
     return batches
 
@@ -90,7 +95,7 @@ def test_a_kept_prefix_is_prefilled_once(llama, prefills, budget):
     engine, variants = with_budget(llama, budget), mixed_variants(llama, len(PROMPTS))
     engine.capture(PROMPTS, [()], SITES, keep_prefix=True)
     again = engine.capture(PROMPTS, variants, SITES, keep_prefix=True)
-    engine.generate(PROMPTS, variants[:2], 2)
+    engine.generate_all([Generation(PROMPTS, variants[:2], 2)], keep_prefix=True)
     assert sorted(ids for batch in prefills for ids in batch) == sorted(PROMPTS)
     assert (len(prefills) > 1) == bool(engine._pool._spilled) == (budget is CRAMPED)
     assert_same(again, plain_twin(llama).capture(PROMPTS, variants, SITES))
@@ -100,8 +105,18 @@ def test_a_prefix_is_kept_only_on_request_and_then_for_every_block(llama, prefil
     engine = with_budget(llama, ROOMY)
     for keep in (False, True):
         engine.capture(PROMPTS, [()], SITES[:1], keep_prefix=keep)
-    assert_same(engine.capture(PROMPTS, [()], SITES), plain_twin(llama).capture(PROMPTS, [()], SITES))
+    run = PROMPTS, [()], SITES
+    assert_same(engine.capture(*run, keep_prefix=True), plain_twin(llama).capture(*run))
     assert len(prefills) == 2
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_no_bit_depends_on_what_the_pool_holds(llama, keep):
+    fresh, used = with_budget(llama, ROOMY), with_budget(llama, ROOMY)
+    used.capture(PROMPTS, [()], SITES[:1], keep_prefix=True)
+    run = PROMPTS, mixed_variants(llama, len(PROMPTS)), SITES
+    first, second = (engine.capture(*run, keep_prefix=keep) for engine in (fresh, used))
+    assert all(torch.equal(first[site], second[site]) for site in SITES)
 
 
 @pytest.mark.parametrize("held", [0, 1], ids=["spilled at once", "evicted"])

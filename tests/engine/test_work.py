@@ -35,10 +35,13 @@ class Waits(TorchFunctionMode):
 
     @contextlib.contextmanager
     def watching(self, engine):
+        def leave(module, args, output):
+            self.looping = output is None  # A prefill stopped early, and the step goes on.
+
         first, *_, last = engine.architecture.blocks
         with (
             first.register_forward_pre_hook(lambda *_: setattr(self, "looping", True)),
-            last.register_forward_hook(lambda *_: setattr(self, "looping", False), always_call=True),
+            last.register_forward_hook(leave, always_call=True),
             self,
         ):
             yield self
@@ -68,7 +71,7 @@ class OneDevice(TorchFunctionMode):
 
 
 def rows_per_call(engine, run):
-    """For each block, the number of rows in each of its calls."""
+    """For each block, the rows in each of its calls. The last block prefills apart, to stop early."""
     rows = [[] for _ in range(LAYERS)]
     with contextlib.ExitStack() as stack:
         for block, seen in zip(engine.architecture.blocks, rows, strict=True):
@@ -80,30 +83,30 @@ def rows_per_call(engine, run):
 def test_variants_share_one_prefill_and_start_at_their_edited_block(llama):
     variants = [[Add(Site("resid_post", 1), noise(32), scale)] for scale in range(100)]
     rows = rows_per_call(llama, lambda: llama.capture([prompt(20)], variants, [llama.final]))
-    assert rows == [[19, 1], [19, 1], [19, 100], [19, 100]]
+    assert rows == [[19 + 1], [19 + 1], [19 + 100], [19, 100]]
 
 
 def test_prompts_that_begin_alike_share_those_tokens(llama):
     prompts = [(*prompt(20), token, 9) for token in (30, 31, 32)]
-    assert rows_per_call(llama, lambda: llama.capture(prompts, [()], [llama.final]))[0] == [23, 3]
+    assert rows_per_call(llama, lambda: llama.capture(prompts, [()], [llama.final]))[0] == [23 + 3]
 
 
 def test_blocks_past_the_deepest_site_do_not_run(llama):
     rows = rows_per_call(llama, lambda: llama.capture([prompt(20)], [()], [Site("mlp_out", 1)]))
-    assert rows == [[19, 1], [19, 1], [], []]
+    assert rows == [[19 + 1], [19, 1], [], []]
 
 
 def test_jobs_share_their_steps_and_what_is_equal_in_them(llama):
     late = [[Add("resid_pre.3", noise(32), scale)] for scale in range(3)]
     jobs = [Generation([prompt(4), prompt(5)], late, 1), Generation([prompt(4)], late[:2], 1)]
-    assert rows_per_call(llama, lambda: llama.generate_all(jobs)) == [[7, 2], [7, 2], [7, 2], [7, 8]]
+    assert rows_per_call(llama, lambda: llama.generate_all(jobs)) == [[7 + 2]] * 3 + [[7, 8]]
 
 
 def test_decoding_calls_each_block_once_a_step_and_drops_settled_rows(llama):
     variants = [[Add("resid_pre.0", noise(32), scale)] for scale in range(5)]
     endless = SharedPrefixEngine(llama.architecture)
     run = [prompt(4), prompt(5)], variants, 3, lambda number, output: number == 0
-    assert rows_per_call(llama, lambda: endless.generate(*run)) == [[7, 10, 5, 5]] * LAYERS
+    assert rows_per_call(llama, lambda: endless.generate(*run)) == [[7 + 10, 5, 5]] * 3 + [[7, 10, 5, 5]]
 
 
 def test_the_host_waits_once_a_decoding_step_and_never_between_blocks(fast):

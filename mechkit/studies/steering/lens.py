@@ -118,7 +118,9 @@ def task_deltas(swept: Study[tuple[Task, list[Sweep]]]) -> list[Delta]:
     steers = [best_steer(study, *each) for each in zip(function_vectors(study), own, strict=True)]
     edits, targets, before = injections(study, steers, len(task.pairs)), lens_targets(study), task_lens(study)
     # All templates in one list, as the lens read them, so that its prefill serves again.
-    residuals = primitives.stacked(study.specimen, _prompts(study), "resid_post", layers, edits=edits)
+    residuals = primitives.stacked(
+        study.specimen, _prompts(study), "resid_post", layers, edits=edits, keep_prefix=True
+    )
     for t, steered in enumerate(residuals.split(len(task.pairs))):
         first = layers.index(steers[t].layer)
         for i, after in enumerate(top10_accuracy(study, steered[:, first:], targets[t]).tolist(), first):
