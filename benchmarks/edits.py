@@ -1,6 +1,9 @@
 """Many last-token edits of one prompt, against nnsight, TransformerLens and an expert's transformers."""
 
+import contextlib
 import dataclasses
+import functools
+from collections.abc import Callable, Iterator
 
 import torch
 from transformers import AutoConfig
@@ -8,7 +11,7 @@ from transformers import AutoConfig
 from benchmarks import edits_others, peers
 from benchmarks.edits_others import Job, edits_of
 from benchmarks.harness import MATMULS, SMALL, Harness, agreement
-from benchmarks.measure import Timed, spread, timed
+from benchmarks.measure import Timed, in_turn, spread, timed
 from benchmarks.studies import bundled_testbed, loaded
 from benchmarks.table import Row, faster
 from mechkit.engine.edits import Add
@@ -18,13 +21,12 @@ from mechkit.models.tokens import Tokens
 
 _TOLERANCE = 1e-3
 _SAMPLED = 10
+_TURNS = 21
 
 
 def rows(harness: Harness) -> list[Row]:
     job = job_for(harness)
-    # The closest rival last, so that it is timed just before mechkit.
-    others = [*against_peers(harness, job), against_expert(harness, job)]
-    return compare(harness, job, others)
+    return [*against_peers(harness, job), *against_expert(harness, job)]
 
 
 def job_for(harness: Harness) -> Job:
@@ -41,52 +43,60 @@ def job_for(harness: Harness) -> Job:
     )
 
 
-@dataclasses.dataclass(frozen=True)
-class Other:
-    name: str
-    found: Timed
-    chosen: list[int]
-    target: int
-    must_use_more_memory: bool = False
-
-
-def against_expert(harness: Harness, job: Job) -> Other:
-    found = harness.side(edits_others.expert)(job=job)
-    return Other("an expert's `transformers`", found, job["chosen"], 2, must_use_more_memory=True)
-
-
-def against_peers(harness: Harness, job: Job) -> list[Other]:
-    part = job.copy()
+def against_peers(harness: Harness, job: Job) -> list[Row]:
+    count, part = len(job["chosen"]), job.copy()
     part["chosen"] = chosen = spread(job["chosen"], _SAMPLED) if harness.sample else job["chosen"]
+    sampled = f" ({len(chosen)} of {count} edits timed)" if len(chosen) < count else ""
     sides = {
         f"nnsight {peers.pinned('nnsight')}": edits_others.with_nnsight,
         f"TransformerLens {peers.pinned('transformer-lens')}": edits_others.with_transformer_lens,
     }
-    python = peers.python()
-    return [Other(name, harness.side(f, python=python)(job=part), chosen, 100) for name, f in sides.items()]
-
-
-def compare(harness: Harness, job: Job, others: list[Other]) -> list[Row]:
-    count, found = len(job["layers"]), []
-    work = f"{count} edits of a {len(job['prompt'])}-token prompt, {harness.label(SMALL)}"
+    others = {name: harness.side(side, python=peers.python())(job=part) for name, side in sides.items()}
+    found = []
     for suffix, onednn in MATMULS.items():
-        ours = harness.side(with_mechkit, onednn=onednn)(job=job)
-        for other in others:
-            same = agreement([ours.numbers[n] for n in other.chosen], other.found.numbers, _TOLERANCE, "gaps")
-            theirs = other.found.extrapolated(count / len(other.chosen))
-            sampled = f" ({len(other.chosen)} of {count} edits timed)" if len(other.chosen) < count else ""
-            note = f"Edits, {other.name}: fastest in batches of {theirs.details['batch']}; logit {same}."
-            target, notes = (None, []) if suffix else (other.target, [note])
-            row = faster(work + suffix, ours, other.name + sampled, theirs, target, notes)
-            if other.must_use_more_memory and target and None not in (ours.peak_bytes, theirs.peak_bytes):
-                leaner = (ours.peak_bytes or 0) < (theirs.peak_bytes or 0)
-                row = dataclasses.replace(row, target=f"{row.target}, less memory", met=row.met and leaner)
-            found.append(row)
+        ours, work = harness.side(with_mechkit, onednn=onednn)(job=job), _described(harness, job) + suffix
+        for name, theirs in others.items():
+            notes = [_agreeing(name, [ours.numbers[n] for n in chosen], theirs)]
+            whole, target = theirs.extrapolated(count / len(chosen)), None if suffix else 100
+            found.append(faster(work, ours, name + sampled, whole, target, [] if suffix else notes))
+    return found
+
+
+def against_expert(harness: Harness, job: Job) -> list[Row]:
+    """Memory comes from each side's own process. The times are close, so they are taken in turn."""
+    name, expert = "an expert's `transformers`", harness.side(edits_others.expert)(job=job)
+    found = []
+    for suffix, onednn in MATMULS.items():
+        memory = harness.side(with_mechkit, onednn=onednn)(job=job).peak_bytes
+        both = harness.side(beside_expert, onednn=onednn)(job=job, batch=expert.details["batch"])
+        ours = dataclasses.replace(both, peak_bytes=memory, details={})
+        theirs = dataclasses.replace(Timed(**both.details), peak_bytes=expert.peak_bytes).noting(
+            **expert.details
+        )
+        notes, work = [_agreeing(name, ours.numbers, theirs)], _described(harness, job) + suffix
+        row = faster(work, ours, name, theirs, None if suffix else 2, [] if suffix else notes)
+        if row.target and memory is not None and expert.peak_bytes is not None:
+            leaner = memory < expert.peak_bytes
+            row = dataclasses.replace(row, target=f"{row.target}, less memory", met=row.met and leaner)
+        found.append(row)
     return found
 
 
 def with_mechkit(job: Job) -> Timed:
-    """Through the engine, below the cache, and keeping no prefix: each repeat does all the work."""
+    with _mechkit_work(job) as work:
+        return timed(work, repeats=edits_others.REPEATS)
+
+
+def beside_expert(job: Job, batch: int) -> Timed:
+    """mechkit's time, with the expert's as its details."""
+    with _mechkit_work(job) as work:
+        ours, theirs = in_turn([work, functools.partial(edits_others.expert_work(job), batch)], _TURNS)
+    return ours.noting(**dataclasses.asdict(theirs))
+
+
+@contextlib.contextmanager
+def _mechkit_work(job: Job) -> Iterator[Callable[[], list[float]]]:
+    """Warmed up. Through the engine, below the cache, and keeping no prefix: each repeat does it all."""
     with loaded(job["model"]) as specimen:
         engine, edits = specimen.engine, edits_of(job)
 
@@ -99,4 +109,13 @@ def with_mechkit(job: Job) -> Timed:
             return edits_others.gaps(seen[engine.final][0, :, 0])
 
         work()
-        return timed(work, repeats=edits_others.REPEATS)
+        yield work
+
+
+def _described(harness: Harness, job: Job) -> str:
+    return f"{len(job['layers'])} edits of a {len(job['prompt'])}-token prompt, {harness.label(SMALL)}"
+
+
+def _agreeing(name: str, ours: list[float], theirs: Timed) -> str:
+    same = agreement(ours, theirs.numbers, _TOLERANCE, "gaps")
+    return f"Edits, {name}: fastest in batches of {theirs.details['batch']}; logit {same}."

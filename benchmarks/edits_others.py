@@ -41,7 +41,13 @@ def gaps(logits: Tensor) -> list[float]:
 
 
 def expert(job: Job) -> Timed:
-    """One prefill, whose cache serves batches of last tokens. Only the two answers are unembedded."""
+    work = expert_work(job)
+    work(_EXPERT_BATCHES[0])
+    return _fastest({size: timed(functools.partial(work, size), repeats=REPEATS) for size in _EXPERT_BATCHES})
+
+
+def expert_work(job: Job) -> Callable[[int], list[float]]:
+    """One prefill, whose cache serves last tokens in batches of a given size. Two rows are unembedded."""
     from transformers import AutoModelForCausalLM, DynamicCache
 
     model = AutoModelForCausalLM.from_pretrained(job["model"], dtype=torch.float32)
@@ -74,9 +80,7 @@ def expert(job: Job) -> Timed:
         model.model(ids[:, :-1], **{keyword: prefix})
         return [gap for batch in _batches(edits, size) for gap in last_tokens(prefix, batch)]
 
-    work(_EXPERT_BATCHES[0])
-    tried = {size: timed(functools.partial(work, size), repeats=REPEATS) for size in _EXPERT_BATCHES}
-    return _fastest(tried)
+    return work
 
 
 def with_nnsight(job: Job) -> Timed:

@@ -37,21 +37,28 @@ class Timed:
 def timed(work: Callable[[], Any], *, repeats: int = 1, device: str = "cpu") -> Timed:
     """The fastest of `repeats` runs, as a shared machine only ever adds time. Load and warm up first."""
     peak = _watch_gpu() if device == "cuda" else _watch_host()
-    walls, cpus = [], []
-    for _ in range(repeats):
-        wall, cpu = time.perf_counter(), time.process_time()
-        numbers = work()
-        if device == "cuda":
-            torch.cuda.synchronize()
-        walls.append(time.perf_counter() - wall)
-        cpus.append(time.process_time() - cpu)
-    return Timed(min(walls), min(cpus), peak(), numbers)
+    fastest = min((_once(work, device) for _ in range(repeats)), key=lambda run: run.seconds)
+    return dataclasses.replace(fastest, peak_bytes=peak())
+
+
+def in_turn(works: Sequence[Callable[[], Any]], rounds: int) -> list[Timed]:
+    """Each work's median time. Taking turns, they meet the same drift of a shared machine."""
+    found = [[_once(work, "cpu") for work in works] for _ in range(rounds)]
+    return [sorted(runs, key=lambda run: run.seconds)[rounds // 2] for runs in zip(*found, strict=True)]
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:
     """The middle item of each of `count` equal stretches."""
     count = min(count, len(items))
     return [items[(2 * n + 1) * len(items) // (2 * count)] for n in range(count)]
+
+
+def _once(work: Callable[[], Any], device: str) -> Timed:
+    wall, cpu = time.perf_counter(), time.process_time()
+    numbers = work()
+    if device == "cuda":
+        torch.cuda.synchronize()
+    return Timed(time.perf_counter() - wall, time.process_time() - cpu, None, numbers)
 
 
 def _watch_gpu() -> Callable[[], int | None]:

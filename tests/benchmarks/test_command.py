@@ -1,5 +1,6 @@
 import json
 import sys
+import time
 
 import pytest
 import torch
@@ -7,7 +8,7 @@ import torch
 from benchmarks import probes
 from benchmarks.__main__ import main
 from benchmarks.harness import BenchmarkError, Harness, agreement
-from benchmarks.measure import spread, timed
+from benchmarks.measure import in_turn, spread, timed
 from benchmarks.steering import count_equal
 
 
@@ -49,6 +50,22 @@ def test_a_generation_may_stop_early_but_not_differ():
     for theirs in (([3, 2], True), ([1, 2], False)):
         with pytest.raises(BenchmarkError):
             count_equal([([1], True)], [theirs])
+
+
+def test_rivals_take_turns_and_each_gets_its_median(monkeypatch):
+    order, costs, clock = [], iter([1, 40, 9, 20, 2, 30]), [0]
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+
+    def work(name):
+        order.append(name)
+        clock[0] += next(costs)
+        return name
+
+    found = in_turn([lambda: work("a"), lambda: work("b")], 3)
+    assert ("".join(order), [(run.numbers, run.seconds) for run in found]) == (
+        "ababab",
+        [("a", 2), ("b", 30)],
+    )
 
 
 def test_a_sample_is_evenly_spread():

@@ -10,7 +10,7 @@ from benchmarks.studies import bundled_testbed
 
 def test_the_expert_makes_the_same_edits(harness):
     job = edits.job_for(harness)
-    rows = edits.compare(harness, job, [edits.against_expert(harness, job)])
+    rows = edits.against_expert(harness, job)
     assert ["MECHKIT_ONEDNN=0" in row.work for row in rows] == [False, True]
     assert len(set(rows[0].ours.numbers)) == len(job["layers"])
 
