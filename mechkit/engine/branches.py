@@ -37,7 +37,8 @@ class Branches:
     def __init__(self, blocks: Blocks, prefix: Prefix | Prefill, runs: Runs, depth: int) -> None:
         """A `Prefill` runs beside the first step."""
         self.blocks, self.depth = blocks, depth
-        self.prefill, self.prefix = (prefix, prefix.prefix) if isinstance(prefix, Prefill) else (None, prefix)
+        self.prefill = prefix if isinstance(prefix, Prefill) else None
+        self.prefix: Prefix = prefix.prefix if isinstance(prefix, Prefill) else prefix
         self.runs = runs = runs.only(np.argsort(runs.fork, kind="stable"))
         self.edits = EditTables(runs, self.prefix.paths.device)
         self.edited_as = np.arange(len(runs))
