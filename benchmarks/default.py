@@ -1,11 +1,9 @@
 """The default run as a user starts it: on an empty cache, then again."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from benchmarks.harness import ROOT, SMALL, BenchmarkError, Harness
@@ -38,26 +36,21 @@ def rows(harness: Harness) -> list[Row]:
 
 
 def _run(harness: Harness, folder: Path, options: list[str]) -> Timed:
-    report, log = folder / "report/claims.json", folder / "log"
+    report, log, measured = folder / "report/claims.json", folder / "log", folder / "cost.json"
     report.unlink(missing_ok=True)
     own = [f"--claims-cache={folder / 'cache'}", f"--claims-report={report.parent}", "--claims-device=cpu"]
     command = [sys.executable, "-m", "pytest", "claims/", "-p", "no:cacheprovider", *own, *options]
-    start = time.perf_counter()
-    with (
-        log.open("w") as output,
-        subprocess.Popen(
-            command, cwd=ROOT, env=harness.environment(), stdout=output, stderr=output
-        ) as process,
-    ):
-        _, status, usage = os.wait4(process.pid, 0)  # Unlike `wait`, this gives that one child's peak memory.
-        process.returncode = os.waitstatus_to_exitcode(status)
-    seconds = time.perf_counter() - start
+    launcher = [sys.executable, "-m", "benchmarks.process_cost", str(measured)]
+    with log.open("w") as output:
+        subprocess.check_call(
+            [*launcher, *command], cwd=ROOT, env=harness.environment(), stdout=output, stderr=output
+        )
+    cost = json.loads(measured.read_bytes())
 
     found = json.loads(report.read_bytes()) if report.is_file() else {"claims": []}
     results = [[row["id"], row["subject"], row["verdict"], row.get("value")] for row in found["claims"]]
     # A claim that fails has done its work. One that errors has not.
-    if process.returncode not in (0, 1) or not results or any(row[2] == "error" for row in results):
+    if cost["status"] not in (0, 1) or not results or any(row[2] == "error" for row in results):
         raise BenchmarkError(f"the run did not judge all its claims:\n{log.read_text()[-2000:]}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    details = {"model_loads": found["run"]["model_loads"], "status": process.returncode}
-    return Timed(seconds, usage.ru_utime + usage.ru_stime, peak, results, details)
+    details = {"model_loads": found["run"]["model_loads"], "status": cost["status"]}
+    return Timed(cost["seconds"], cost["cpu_seconds"], cost["peak_bytes"], results, details)

@@ -58,10 +58,11 @@ def rows(harness: Harness) -> list[Row]:
     )
     gemma, size = harness.label("Gemma-3-4B's shape"), harness.label("Llama-3.1-8B's shape")
     steering = f"The whole steering grid, {grid.details['generations']:,} generations, bf16, {size}"
+    against_limit = functools.partial(_against_limit, judged=not tiny)
     return [
-        _against_limit(f"All framing claims, tuned and base, bf16, {gemma}", pair, _FRAMING_SECONDS, where),
+        against_limit(f"All framing claims, tuned and base, bf16, {gemma}", pair, _FRAMING_SECONDS, where),
         faster(f"All framing claims, tuned, bf16, {gemma}", half, "the same in fp32", full, None, [rounding]),
-        _against_limit(steering, grid, _STEERING_SECONDS, part),
+        against_limit(steering, grid, _STEERING_SECONDS, part),
     ]
 
 
@@ -106,5 +107,6 @@ def _together(parts: list[Timed]) -> Timed:
     return Timed(sum(p.seconds for p in parts), sum(p.cpu_seconds for p in parts), peak or None, None)
 
 
-def _against_limit(work: str, found: Timed, seconds: int, note: str) -> Row:
-    return Row(work, found, target=f"≤ {seconds} s on an H100", met=found.seconds <= seconds, notes=[note])
+def _against_limit(work: str, found: Timed, seconds: int, note: str, judged: bool) -> Row:
+    met = found.seconds <= seconds if judged else None
+    return Row(work, found, target=f"≤ {seconds} s on an H100", met=met, notes=[note])

@@ -22,7 +22,7 @@ class Row:
     result: str = ""
     target: str = ""
     met: bool | None = None
-    """None where there is no target."""
+    """None where there is no target, or the run cannot judge it."""
     notes: list[str] = field(default_factory=list)
 
     def as_json(self) -> dict[str, Any]:

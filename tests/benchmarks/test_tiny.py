@@ -41,13 +41,15 @@ def test_a_thousand_triplets_are_distinct_and_of_the_real_lengths():
 
 
 def test_the_default_run_goes_through_the_real_command(harness):
+    ballast = b"x" * 10**9  # The benchmark's own memory must not count as the run's.
     cold, warm = default.rows(harness)
     assert {claim for claim, *_ in warm.ours.numbers} == {"framing.it-shift-positive"}
-    assert cold.ours.peak_bytes > 10e6
+    assert 20e6 < cold.ours.peak_bytes < len(ballast)
 
 
 def test_the_gpu_benchmark_runs_on_the_cpu(harness):
-    _, precision, grid = gpu.rows(harness)
+    pair, precision, grid = gpu.rows(harness)
+    assert (pair.met, grid.met) == (None, None)  # A CPU cannot meet an H100's target.
     assert precision.ours.numbers != precision.theirs.numbers
     assert precision.ours.numbers == pytest.approx(precision.theirs.numbers, abs=0.3)
     # Tasks, targets, inputs, layers, and each source's strengths with two refinements.
