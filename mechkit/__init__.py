@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from mechkit.methods.heads import matched_random_heads, top_heads
     from mechkit.methods.probes import probe_accuracy
     from mechkit.methods.stats import bootstrap_mean, sign_flip_p
-    from mechkit.plugin.claim import claim
+    from mechkit.plugin.claim import Gate, claim
     from mechkit.plugin.expect import Expect
     from mechkit.report.storage import load_report
     from mechkit.studies.subject import Subject
@@ -24,6 +24,7 @@ __all__ = [
     "Add",
     "Estimate",
     "Expect",
+    "Gate",
     "MechkitError",
     "NotApplicable",
     "ProjectOut",
@@ -50,7 +51,7 @@ _HOMES = {
     "methods.heads": ("matched_random_heads", "top_heads"),
     "methods.probes": ("probe_accuracy",),
     "methods.stats": ("bootstrap_mean", "sign_flip_p"),
-    "plugin.claim": ("claim",),
+    "plugin.claim": ("Gate", "claim"),
     "plugin.expect": ("Expect",),
     "report.storage": ("load_report",),
     "studies.subject": ("Subject",),

@@ -91,8 +91,25 @@ def promised():
     return set(SNAPSHOT.read_text("utf-8").splitlines())
 
 
+def keeps(today, promise):
+    """A signature may gain parameters with defaults at its end."""
+    if today == promise or not promise.endswith(")"):
+        return today == promise
+    added = today.removeprefix(promise[:-1])[:-1].split(", ")
+    return not added[0] and all(parameter == "*" or "=" in parameter for parameter in added[1:])
+
+
 def test_nothing_promised_is_gone_or_changed():
-    assert sorted(promised() - interface()) == []
+    today = interface()
+    assert [line for line in sorted(promised()) if not any(keeps(each, line) for each in today)] == []
+
+
+@pytest.mark.parametrize(
+    ("today", "kept"),
+    [("f(a, b=1, *, c=2)", True), ("f(a, b=1, *, c)", False), ("f(a, b=12)", False), ("f(a)", False)],
+)
+def test_only_a_new_default_extends_a_promised_signature(today, kept):
+    assert keeps(today, "f(a, b=1)") == kept
 
 
 def test_everything_public_is_promised():

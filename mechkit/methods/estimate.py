@@ -11,6 +11,8 @@ class Estimate:
     n: int | None = None
     p: float | None = None
     """Two-sided, against a value of 0."""
+    unit: str | None = None
+    """What `n` counts, in the plural: the independent unit behind the interval."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class Undefined:
     """A quantity that this run cannot give, such as a mean over nothing. Its claim is `n/a`."""
 
     reason: str
+    settled_by: str | None = None
+    """As for `NotApplicable`."""
 
 
 Quantity = Estimate | Undefined

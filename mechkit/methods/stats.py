@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -25,6 +25,30 @@ def bootstrap_mean(values: ArrayLike, *, seed: int = 42, resamples: int = RESAMP
     x = _vector(values)
     means = np.concatenate([x[rows].mean(1) for rows in _resampled(len(x), seed, resamples)])
     return Estimate(float(x.mean()), _percentiles(means), len(x))
+
+
+def bootstrap(
+    statistic: Callable[[NDArray[np.int64]], NDArray[np.float64]],
+    n: int,
+    unit: str,
+    *,
+    seed: int = 42,
+    resamples: int = 2_000,
+) -> Estimate:
+    """Any statistic of `n` independent units, with its 95% percentile interval.
+
+    `statistic` maps the units' numbers [draws, n] to [draws]. Draws on which it is undefined give NaN, and
+    are left out. One unit gives no interval.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        value = float(statistic(np.arange(n)[None])[0])
+        draws = np.concatenate([statistic(rows) for rows in _resampled(n, seed, resamples)])
+    defined = draws[np.isfinite(draws)]
+    if n < 2 or not len(defined):
+        return Estimate(value, n=n, unit=unit)
+    # The draws of an extreme, such as a peak over layers, can all lie to one side of it.
+    low, high = _percentiles(defined)
+    return Estimate(value, (min(low, value), max(high, value)), n, unit=unit)
 
 
 def bootstrap_ratio(numerators: ArrayLike, denominators: ArrayLike, *, seed: int = 42) -> Quantity:

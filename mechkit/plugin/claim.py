@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, get_args
 
@@ -18,6 +18,21 @@ CASE_FIXTURE = "_mechkit_case"
 
 
 @dataclass(frozen=True)
+class Gate:
+    """A claim that others presuppose: met where it holds or, if a bound is given, its interval is above."""
+
+    claim: str
+    name: str | None = None
+    """What it establishes, for readers: "a shift"."""
+    interval_above: float | None = None
+
+    def __post_init__(self) -> None:
+        _check_id(self.claim)
+        if not isinstance(self.name, str | None) or not isinstance(self.interval_above, int | float | None):
+            raise InputError(f"the gate {self.claim}: name must be a string, and interval_above a number")
+
+
+@dataclass(frozen=True)
 class Claim:
     id: str
     statement: str
@@ -27,6 +42,8 @@ class Claim:
     scope: Scope
     checkpoint: str | None
     tolerance: float | None
+    gates: tuple[Gate, ...] = ()
+    revision: int = 1
 
     @property
     def group(self) -> str:
@@ -46,6 +63,8 @@ def claim(
     scope: Scope = "audited",
     checkpoint: str | None = None,
     tolerance: float | None = None,
+    gates: Sequence[Gate | str] = (),
+    revision: int = 1,
 ) -> Callable[[F], F]:
     """Make a test a claim, with a verdict and a row in the report. Its docstring is the statement.
 
@@ -53,11 +72,15 @@ def claim(
     fixtures `subject` and `base`; or `each` of the two. (`all` and `all_audited` serve mechkit's own claims.)
     `checkpoint` is the subject where the run names none. `rule` describes the test for readers, and
     defaults to what `expect` was asked. `tolerance` is the least change of value that a guard counts.
+
+    `gates` are the claims that this one presupposes, by id or as a `Gate`. They run first, and where one is
+    not met this claim is `n/a` and does not run. Raise `revision` with a change of rule or measurement: a
+    baseline of an earlier one then names the row and does not count it.
     """
-    if not isinstance(id, str) or not re.fullmatch(r"[\w.+-]+", id):
-        raise InputError(
-            f'a claim needs an id of letters, digits, dots and hyphens, as in @claim("a.b"): {id!r}'
-        )
+    _check_id(id)
+    presupposed = as_gates(gates, f"claim {id}")
+    if type(revision) is not int or revision < 1:
+        raise InputError(f"claim {id}: the revision must be a whole number of at least 1, not {revision!r}")
     if scope not in get_args(Scope):
         raise InputError(f"claim {id}: the scope {scope!r} is not audited, base, pair or each")
     if not all(isinstance(text, str | None) for text in (source, rule, checkpoint)):
@@ -69,7 +92,7 @@ def claim(
         statement = " ".join((inspect.getdoc(test) or "").partition("\n\n")[0].split())
         printed = None if published is None else str(published)
         marked = getattr(pytest.mark, MARK)(
-            Claim(id, statement, source, rule, printed, scope, checkpoint, tolerance)
+            Claim(id, statement, source, rule, printed, scope, checkpoint, tolerance, presupposed, revision)
         )
         decorated: F = pytest.mark.usefixtures(CASE_FIXTURE)(marked(test))
         return decorated
@@ -79,3 +102,14 @@ def claim(
 
 def claim_among(marks: Iterable[pytest.Mark]) -> Claim | None:
     return next((mark.args[0] for mark in marks if mark.name == MARK), None)
+
+
+def as_gates(gates: Sequence[Gate | str], owner: str) -> tuple[Gate, ...]:
+    if not isinstance(gates, list | tuple) or not all(isinstance(gate, Gate | str) for gate in gates):
+        raise InputError(f'{owner}: gates is a list of claim ids or Gates, such as ["a.b"], not {gates!r}')
+    return tuple(Gate(gate) if isinstance(gate, str) else gate for gate in gates)
+
+
+def _check_id(id: str) -> None:
+    if not isinstance(id, str) or not re.fullmatch(r"[\w.+-]+", id):
+        raise InputError(f'an id is letters, digits, dots and hyphens, as in @claim("a.b"), not {id!r}')

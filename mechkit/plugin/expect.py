@@ -37,11 +37,15 @@ class Expect:
         self._evidence = evidence
 
     def __call__(
-        self, value: SupportsFloat | Estimate | Undefined, label: str | None = None
+        self,
+        value: SupportsFloat | Estimate | Undefined,
+        label: str | None = None,
+        *,
+        smallest_effect: float | None = None,
     ) -> "Expectation":
         """`value` is one number, of any kind, or an `Estimate` with its interval."""
         if isinstance(value, Undefined):
-            raise NotApplicable(value.reason)
+            raise NotApplicable(value.reason, settled_by=value.settled_by)
         estimate = _plain(value if isinstance(value, Estimate) else Estimate(_float(value)))
         if estimate.n == 0:
             raise NotApplicable("it was measured on an empty set")
@@ -158,7 +162,7 @@ def _plain(estimate: Estimate) -> Estimate:
         None if estimate.interval is None else (_float(estimate.interval[0]), _float(estimate.interval[1]))
     )
     n, p = None if estimate.n is None else int(estimate.n), None if estimate.p is None else _float(estimate.p)
-    return Estimate(_float(estimate.value), interval, n, p)
+    return Estimate(_float(estimate.value), interval, n, p, estimate.unit)
 
 
 def _float(value: Any) -> float:
