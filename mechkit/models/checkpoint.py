@@ -6,9 +6,8 @@ Imports neither torch nor transformers, so that a warm run starts at once.
 import contextlib
 import functools
 import json
-import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ import huggingface_hub as hub
 from huggingface_hub import errors as hub_errors
 
 from mechkit.errors import CheckpointError
+from mechkit.models.hub_errors import hub_errors_explained, is_unreachable
 from mechkit.store.digest import digest, file_digest
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -38,9 +38,6 @@ _MODEL_WEIGHTS = (
     ("pytorch_model*.bin", "pytorch_model.bin.index.json"),
 )
 _ADAPTER_WEIGHTS = (("adapter_model.safetensors",), ("adapter_model.bin",))
-_UNREACHABLE = (
-    "it is not fully downloaded and the hub cannot be reached; connect once, or name a local folder"
-)
 _TRUST = "pass --claims-trust-remote-code if you trust its source"
 
 
@@ -81,7 +78,7 @@ class Checkpoint:
         files = _files_in(self.folder)
         usable = [safe[0], pickled[0]] if self.trusted else [safe[0]]
         if self.repo is not None and not _matching(files, usable):
-            with _hub_errors_explained(self.name):
+            with hub_errors_explained(self.name):
                 files = hub.list_repo_files(self.repo, revision=self.commit)
         if _matching(files, safe[:1]):
             return safe
@@ -102,11 +99,11 @@ class Checkpoint:
             "ignore_patterns": ["*/*"],
         }
         download = functools.partial(hub.snapshot_download, self.repo, **wanted)
-        with _hub_errors_explained(self.name):
+        with hub_errors_explained(self.name):
             try:
                 download()
             except Exception as error:
-                if _explain(error, self.repo) != _UNREACHABLE:
+                if not is_unreachable(error):
                     raise
                 download(local_files_only=True)  # Given a commit, older clients do not fall back to this.
         return self.folder
@@ -180,7 +177,7 @@ def _snapshot_folder(name: str, repo: str, revision: str | None) -> Path:
     def local(file: str) -> Any:
         return hub.try_to_load_from_cache(repo, file, revision=revision)
 
-    with _hub_errors_explained(name):
+    with hub_errors_explained(name):
         # Offline, a missing config.json looks like a missing network, so a local adapter comes first.
         if not isinstance(local(ADAPTER_CONFIG), str):
             with contextlib.suppress(hub_errors.RemoteEntryNotFoundError):
@@ -200,40 +197,3 @@ def _files_in(folder: Path) -> list[str]:
 
 def _matching(files: Sequence[str], patterns: Sequence[str]) -> list[str]:
     return [file for file in files if "/" not in file and any(Path(file).match(p) for p in patterns)]
-
-
-@contextlib.contextmanager
-def _hub_errors_explained(name: str) -> Iterator[None]:
-    # Our own words only: the client's messages and retry logs run to many lines and may quote a request.
-    logger = logging.getLogger("huggingface_hub")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    except Exception as error:
-        raise CheckpointError(f"{name}: {_explain(error, name.partition('@')[0])}") from None
-    finally:
-        logger.setLevel(level)
-
-
-def _explain(error: BaseException, repo: str) -> str:
-    access = f"accept its licence at https://huggingface.co/{repo}, then run `hf auth login` or set HF_TOKEN"
-    cause = error.__cause__ if isinstance(error, hub_errors.LocalEntryNotFoundError) else error
-    status = getattr(getattr(cause, "response", None), "status_code", None)
-    if isinstance(cause, hub_errors.GatedRepoError):
-        return f"it is gated; {access}"
-    if isinstance(cause, hub_errors.RevisionNotFoundError):
-        return "the hub has no such revision; check what follows the @"
-    if isinstance(cause, hub_errors.RemoteEntryNotFoundError):
-        return (
-            "the hub has no config.json under that name; check the spelling, and that it is a language model"
-        )
-    if isinstance(cause, hub_errors.RepositoryNotFoundError | hub_errors.HFValidationError) or status == 404:
-        return "no such folder or hub model; check the spelling, or set HF_TOKEN if it is private"
-    if status in (401, 403):
-        return f"the hub refused access; check the spelling, and if it is gated, {access}"
-    if status is not None:
-        return f"the hub answered with status {status}; try again later"
-    if isinstance(cause, OSError) and cause.errno is not None and not isinstance(cause, ConnectionError):
-        return f"it cannot be stored ({cause.strerror}); free some space, or point HF_HOME elsewhere"
-    return _UNREACHABLE

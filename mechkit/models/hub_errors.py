@@ -1,0 +1,54 @@
+"""The hub client's errors, each as one line with its cause and cure."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+
+from huggingface_hub import errors as hub_errors
+
+from mechkit.errors import CheckpointError
+
+_UNREACHABLE = (
+    "it is not fully downloaded and the hub cannot be reached; connect once, or name a local folder"
+)
+
+
+@contextlib.contextmanager
+def hub_errors_explained(name: str) -> Iterator[None]:
+    # Our own words only: the client's messages and retry logs run to many lines and may quote a request.
+    logger = logging.getLogger("huggingface_hub")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    except Exception as error:
+        raise CheckpointError(f"{name}: {_explain(error, name.partition('@')[0])}") from None
+    finally:
+        logger.setLevel(level)
+
+
+def is_unreachable(error: BaseException) -> bool:
+    return _explain(error, "") == _UNREACHABLE
+
+
+def _explain(error: BaseException, repo: str) -> str:
+    access = f"accept its licence at https://huggingface.co/{repo}, then run `hf auth login` or set HF_TOKEN"
+    cause = error.__cause__ if isinstance(error, hub_errors.LocalEntryNotFoundError) else error
+    status = getattr(getattr(cause, "response", None), "status_code", None)
+    if isinstance(cause, hub_errors.GatedRepoError):
+        return f"it is gated; {access}"
+    if isinstance(cause, hub_errors.RevisionNotFoundError):
+        return "the hub has no such revision; check what follows the @"
+    if isinstance(cause, hub_errors.RemoteEntryNotFoundError):
+        return (
+            "the hub has no config.json under that name; check the spelling, and that it is a language model"
+        )
+    if isinstance(cause, hub_errors.RepositoryNotFoundError | hub_errors.HFValidationError) or status == 404:
+        return "no such folder or hub model; check the spelling, or set HF_TOKEN if it is private"
+    if status in (401, 403):
+        return f"the hub refused access; check the spelling, and if it is gated, {access}"
+    if status is not None:
+        return f"the hub answered with status {status}; try again later"
+    if isinstance(cause, OSError) and cause.errno is not None and not isinstance(cause, ConnectionError):
+        return f"it cannot be stored ({cause.strerror}); free some space, or point HF_HOME elsewhere"
+    return _UNREACHABLE
