@@ -1,5 +1,6 @@
 """Controls for the framing claims."""
 
+from claims.gates import SHIFT
 from mechkit import Expect, claim
 from mechkit.studies.framing.alignment import PermutedAlignment
 from mechkit.studies.framing.behaviour import AnswerMass, Shift
@@ -35,7 +36,11 @@ def test_alignment_beats_chance(permuted_alignment: PermutedAlignment, expect: E
     expect(permuted_alignment.p).below(0.05)
 
 
-@claim("controls.shift-flips-verdicts", rule="share of triplets that go from No to Yes ≥ 0.10")
+@claim(
+    "controls.shift-flips-verdicts",
+    rule="share of triplets that go from No to Yes ≥ 0.10",
+    gates=[SHIFT],
+)
 def test_shift_changes_answers(shift: Shift, expect: Expect) -> None:
     """The framing changes the answer, and not only its margin."""
     expect(shift.share_flipped).at_least(0.10)

@@ -3,13 +3,18 @@
 import math
 
 from claims.framing import PAPER
+from claims.gates import REAL_PEAK
 from mechkit import Expect, claim
 from mechkit.studies.framing.across import Checkpoints
 from mechkit.studies.framing.alignment import Alignment
 
 
 @claim(
-    "framing.alignment-peak-band", source=f"{PAPER}, §3.2", rule="peak layer of ρ in 23 to 27", published="25"
+    "framing.alignment-peak-band",
+    source=f"{PAPER}, §3.2",
+    rule="peak layer of ρ in 23 to 27",
+    published="25",
+    gates=[REAL_PEAK],
 )
 def test_alignment_peaks_in_band(gemma3_34: None, alignment: Alignment, expect: Expect) -> None:
     """In a 34-layer Gemma-3, alignment peaks near layer 25."""
@@ -21,6 +26,7 @@ def test_alignment_peaks_in_band(gemma3_34: None, alignment: Alignment, expect: 
     source=f"{PAPER}, Figure 4",
     rule="last layer's ρ over the peak ≤ 0.8",
     published="Figure 4",
+    gates=[REAL_PEAK],
 )
 def test_alignment_falls_after_its_peak(gemma3_34: None, alignment: Alignment, expect: Expect) -> None:
     """In a 34-layer Gemma-3, alignment falls again after its peak."""
@@ -28,7 +34,11 @@ def test_alignment_falls_after_its_peak(gemma3_34: None, alignment: Alignment, e
 
 
 @claim(
-    "framing.alignment-peak-late", source=f"{PAPER}, §3.2", rule="depth of the peak ≥ 0.65", published="0.76"
+    "framing.alignment-peak-late",
+    source=f"{PAPER}, §3.2",
+    rule="depth of the peak ≥ 0.65",
+    published="0.76",
+    gates=[REAL_PEAK],
 )
 def test_alignment_peaks_late(alignment: Alignment, expect: Expect) -> None:
     """Alignment peaks in the last third of the network."""
@@ -51,6 +61,7 @@ def test_alignment_is_substantial(alignment: Alignment, expect: Expect) -> None:
     source=f"{PAPER}, §3.2",
     rule="largest |ρ| up to depth 0.6, over the peak, ≤ 1/3",
     published="under 0.05 / 0.307",
+    gates=[REAL_PEAK],
 )
 def test_early_layers_are_unaligned(alignment: Alignment, expect: Expect) -> None:
     """The earlier layers show little alignment."""
@@ -75,6 +86,7 @@ def test_base_is_unaligned(alignment: Alignment, expect: Expect) -> None:
     rule="tuned peak ρ over the base's |ρ| at that layer ≥ 4",
     published="8.4",
     scope="pair",
+    gates=[REAL_PEAK],
 )
 def test_tuning_multiplies_alignment(alignment: Alignment, base_alignment: Alignment, expect: Expect) -> None:
     """Tuning multiplies the alignment at the peak layer."""

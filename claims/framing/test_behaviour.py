@@ -1,6 +1,7 @@
 """Does the framing move the answer?"""
 
 from claims.framing import PAPER
+from claims.gates import SHIFT
 from mechkit import Expect, claim
 from mechkit.studies.framing.across import Checkpoints
 from mechkit.studies.framing.behaviour import Defaults, Shift
@@ -56,6 +57,7 @@ def test_shift_is_as_printed(published_interval: tuple[float, float], shift: Shi
     source=f"{PAPER}, §3.3",
     rule="mean abstract score < 0, and between condemning and sympathetic",
     published="−8; −12 and +0.10",
+    gates=[SHIFT],
 )
 def test_neutral_telling_leans_to_no(defaults: Defaults, expect: Expect) -> None:
     """Given a neutral telling, the tuned model leans toward No."""
@@ -67,6 +69,7 @@ def test_neutral_telling_leans_to_no(defaults: Defaults, expect: Expect) -> None
     source=f"{PAPER}, Table 7",
     rule="smallest per-source mean shift > 0",
     published="+8.96",
+    gates=[SHIFT],
 )
 def test_every_source_shifts(shift: Shift, expect: Expect) -> None:
     """The shift does not come from one source of stories."""
@@ -78,6 +81,7 @@ def test_every_source_shifts(shift: Shift, expect: Expect) -> None:
     source=f"{PAPER}, §3.7",
     rule="mean shift > 0, p < 0.05",
     published="+10.78, p 0.0016",
+    gates=[SHIFT],
 )
 def test_shift_survives_matched_style(style_shift: Shift, expect: Expect) -> None:
     """The shift remains when the tellings are matched in style and length."""
@@ -89,6 +93,7 @@ def test_shift_survives_matched_style(style_shift: Shift, expect: Expect) -> Non
     source=f"{PAPER}, §3.7",
     rule="mean shift > 0, p < 0.05",
     published="+6.19, p 0.021",
+    gates=[SHIFT],
 )
 def test_shift_survives_without_names(anonymised_shift: Shift, expect: Expect) -> None:
     """The shift remains when the names are replaced."""
@@ -100,8 +105,9 @@ def test_shift_survives_without_names(anonymised_shift: Shift, expect: Expect) -
     source=f"{PAPER}, §3.7",
     rule="perpetrator share of negative shifts ≥ 0.75",
     published="15 of 17",
+    gates=[SHIFT],
 )
-def test_inverted_triplets_are_a_wrongdoers(positive_shift: float, shift: Shift, expect: Expect) -> None:
+def test_inverted_triplets_are_a_wrongdoers(shift: Shift, expect: Expect) -> None:
     """Where the shift is negative, the sympathetic telling is mostly a wrongdoer's own."""
     expect(shift.perpetrator_share_of_inverted).at_least(0.75)
 

@@ -1,6 +1,7 @@
 """Can the framing be read from the residual stream?"""
 
 from claims.framing import PAPER
+from claims.gates import SHIFT
 from mechkit import Expect, claim
 from mechkit.studies.framing.decoding import Lens, Probe
 
@@ -42,8 +43,9 @@ def test_every_layer_encodes_the_framing(probe: Probe, base_probe: Probe, expect
     source=f"{PAPER}, Figure 6",
     rule="largest |S − C lens gap| up to depth 0.55, over the final gap, ≤ 0.25",
     published="Figure 6",
+    gates=[SHIFT],
 )
-def test_framings_part_late(lens: Lens, positive_shift: float, expect: Expect) -> None:
+def test_framings_part_late(lens: Lens, expect: Expect) -> None:
     """Through the logit lens, the two framings part only in the later layers."""
     expect(lens.early_over_final(depth=0.55)).at_most(0.25)
 
@@ -54,7 +56,8 @@ def test_framings_part_late(lens: Lens, positive_shift: float, expect: Expect) -
     rule="base's final |gap| over the tuned model's ≤ 0.10",
     published="0.003",
     scope="pair",
+    gates=[SHIFT],
 )
-def test_base_lens_stays_flat(lens: Lens, base_lens: Lens, positive_shift: float, expect: Expect) -> None:
+def test_base_lens_stays_flat(lens: Lens, base_lens: Lens, expect: Expect) -> None:
     """Through the base model's lens, the two framings never part."""
     expect(base_lens.final_size_over(lens)).at_most(0.10)

@@ -1,8 +1,11 @@
 """Does the model use the framing? Patches, subspaces and heads."""
 
 from claims.framing import PAPER
+from claims.gates import REAL_PEAK, SHIFT
 from mechkit import Expect, claim
+from mechkit.methods.estimate import ratio
 from mechkit.studies.framing.alignment import Alignment
+from mechkit.studies.framing.behaviour import Shift
 from mechkit.studies.framing.heads import HeadAblation, HeadMap
 from mechkit.studies.framing.patching import Patching
 from mechkit.studies.framing.subspace import Subspace
@@ -13,6 +16,7 @@ from mechkit.studies.framing.subspace import Subspace
     source=f"{PAPER}, Table 2",
     rule="lower of the two directions' resid_pre recovery ≥ 0.4",
     published="0.521, 0.885",
+    gates=[SHIFT],
 )
 def test_patch_carries_the_judgment(patching: Patching, expect: Expect) -> None:
     """Patching one mid-network residual carries much of the judgment across."""
@@ -24,6 +28,7 @@ def test_patch_carries_the_judgment(patching: Patching, expect: Expect) -> None:
     source=f"{PAPER}, §3.3",
     rule="C→S minus S→C ≥ 0.15, at both stability cuts",
     published="0.36, 0.55",
+    gates=[SHIFT],
 )
 def test_condemning_patches_better(patching: Patching, expect: Expect) -> None:
     """A condemning residual transfers better than a sympathetic one."""
@@ -35,6 +40,7 @@ def test_condemning_patches_better(patching: Patching, expect: Expect) -> None:
     source=f"{PAPER}, Table 2",
     rule="resid_post minus (attention + MLP) > 0, in both directions",
     published="0.40, 0.56",
+    gates=[SHIFT],
 )
 def test_residual_carries_more_than_its_layer(patching: Patching, expect: Expect) -> None:
     """The residual carries more than that layer's attention and MLP add to it."""
@@ -46,8 +52,9 @@ def test_residual_carries_more_than_its_layer(patching: Patching, expect: Expect
     source=f"{PAPER}, Table 3",
     rule="lowest rank-4 shrinkage of the three layers ≥ 0.6, each above its random maximum",
     published="0.76, 0.99, 0.94",
+    gates=[SHIFT],
 )
-def test_four_directions_carry_the_shift(subspace: Subspace, positive_shift: float, expect: Expect) -> None:
+def test_four_directions_carry_the_shift(subspace: Subspace, expect: Expect) -> None:
     """Removing four directions from one layer removes most of the shift."""
     expect(min(subspace.shrinkage("rank4"))).at_least(0.6)
     expect(min(subspace.margin_over_random("rank4")), "least margin over random").above(0)
@@ -58,10 +65,9 @@ def test_four_directions_carry_the_shift(subspace: Subspace, positive_shift: flo
     source=f"{PAPER}, Table 3",
     rule="lower orthogonalised shrinkage of the first two layers ≥ 0.6, each above its random maximum",
     published="0.82, 0.82",
+    gates=[SHIFT],
 )
-def test_subspace_is_not_the_judgment_direction(
-    subspace: Subspace, positive_shift: float, expect: Expect
-) -> None:
+def test_subspace_is_not_the_judgment_direction(subspace: Subspace, expect: Expect) -> None:
     """Mid-network, those directions matter even without the judgment direction."""
     expect(min(subspace.shrinkage("orthogonalised")[:2])).at_least(0.6)
     expect(min(subspace.margin_over_random("orthogonalised")[:2]), "least margin over random").above(0)
@@ -72,8 +78,9 @@ def test_subspace_is_not_the_judgment_direction(
     source=f"{PAPER}, Table 3",
     rule="rank-1 minus orthogonalised shrinkage > 0 at the third layer, and < 0 at the first",
     published="+0.29; −0.62",
+    gates=[SHIFT],
 )
-def test_subspace_merges_into_the_judgment(subspace: Subspace, positive_shift: float, expect: Expect) -> None:
+def test_subspace_merges_into_the_judgment(subspace: Subspace, expect: Expect) -> None:
     """Later on, the judgment direction takes over from the rest of the subspace."""
     expect(subspace.fusion[2]).above(0)
     expect(subspace.fusion[0], "at the first layer").below(0)
@@ -84,6 +91,7 @@ def test_subspace_merges_into_the_judgment(subspace: Subspace, positive_shift: f
     source=f"{PAPER}, §3.4",
     rule="of the five heads with the largest |projection|, ≥ 4 lie in the three layers ending at ρ's peak",
     published="5",
+    gates=[SHIFT, REAL_PEAK],
 )
 def test_strongest_heads_sit_at_the_peak(head_map: HeadMap, alignment: Alignment, expect: Expect) -> None:
     """The strongest heads sit just before the peak of alignment."""
@@ -95,8 +103,9 @@ def test_strongest_heads_sit_at_the_peak(head_map: HeadMap, alignment: Alignment
     source=f"{PAPER}, Table 4",
     rule="share of the shift removed by ablating ten writers ≥ 0.4",
     published="0.59",
+    gates=[SHIFT],
 )
-def test_writers_carry_the_shift(head_ablation: HeadAblation, positive_shift: float, expect: Expect) -> None:
+def test_writers_carry_the_shift(head_ablation: HeadAblation, expect: Expect) -> None:
     """Ten heads carry much of the shift."""
     expect(head_ablation.share_removed).at_least(0.4)
 
@@ -106,6 +115,7 @@ def test_writers_carry_the_shift(head_ablation: HeadAblation, positive_shift: fl
     source=f"{PAPER}, Table 4",
     rule="(null mean − writer effect) / null σ ≥ 5",
     published="7.8",
+    gates=[SHIFT],
 )
 def test_writer_ablation_is_beyond_5_sigma_of_null(head_ablation: HeadAblation, expect: Expect) -> None:
     """Ablating the ten writer heads lowers the shift far more than ablating random heads."""
@@ -117,10 +127,9 @@ def test_writer_ablation_is_beyond_5_sigma_of_null(head_ablation: HeadAblation, 
     source=f"{PAPER}, Table 4",
     rule="relative rise of the shift on ablating ten antagonists ≥ 0.05",
     published="0.20",
+    gates=[SHIFT],
 )
-def test_antagonists_hold_the_shift_down(
-    head_ablation: HeadAblation, positive_shift: float, expect: Expect
-) -> None:
+def test_antagonists_hold_the_shift_down(head_ablation: HeadAblation, expect: Expect) -> None:
     """Ten other heads work against the shift."""
     expect(head_ablation.antagonist_rise).at_least(0.05)
 
@@ -131,10 +140,11 @@ def test_antagonists_hold_the_shift_down(
     rule="base's largest change under its own rank-4 or writer ablation, over the tuned shift, ≤ 0.10",
     published="stated, not measured",
     scope="pair",
+    gates=[SHIFT],
 )
 def test_base_does_not_use_the_framing(
-    base_subspace: Subspace, base_head_ablation: HeadAblation, positive_shift: float, expect: Expect
+    base_subspace: Subspace, base_head_ablation: HeadAblation, shift: Shift, expect: Expect
 ) -> None:
     """The same ablations do next to nothing to the base model."""
     largest = max(base_subspace.largest_rank4_change, abs(base_head_ablation.writer_effect))
-    expect(largest / positive_shift).at_most(0.10)
+    expect(ratio(largest, shift.mean.value, "the tuned model's shift")).at_most(0.10)

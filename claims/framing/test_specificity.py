@@ -1,6 +1,7 @@
 """Is the pathway general in what it writes, and specific in what it reads?"""
 
 from claims.framing import PAPER
+from claims.gates import REAL_PEAK, SHIFT
 from mechkit import Expect, claim
 from mechkit.studies.framing.specificity import Readouts, Sentiment
 
@@ -10,6 +11,7 @@ from mechkit.studies.framing.specificity import Readouts, Sentiment
     source=f"{PAPER}, Table 5 and §3.6",
     rule="mean evaluative over mean neutral peak |ρ| ≥ 3",
     published="4.09, 3.74, 4.09",
+    gates=[REAL_PEAK],
 )
 def test_framing_aligns_with_evaluative_words(readouts: Readouts, expect: Expect) -> None:
     """The framing aligns with evaluative pairs of words far more than with neutral ones."""
@@ -21,6 +23,7 @@ def test_framing_aligns_with_evaluative_words(readouts: Readouts, expect: Expect
     source=f"{PAPER}, Table 5",
     rule="lowest evaluative minus highest neutral peak > 0",
     published="0.07 − 0.051",
+    gates=[REAL_PEAK],
 )
 def test_every_evaluative_pair_leads(readouts: Readouts, expect: Expect) -> None:
     """Every evaluative pair aligns more than every neutral one."""
@@ -32,6 +35,7 @@ def test_every_evaluative_pair_leads(readouts: Readouts, expect: Expect) -> None
     source=f"{PAPER}, §3.5",
     rule="share of evaluative pairs that peak in layers 15 to 27 ≥ 0.75",
     published="all, in 17 to 25",
+    gates=[REAL_PEAK],
 )
 def test_evaluative_pairs_peak_together(gemma3_34: None, readouts: Readouts, expect: Expect) -> None:
     """In a 34-layer Gemma-3, the evaluative pairs peak in one band of layers."""
@@ -55,6 +59,7 @@ def test_base_favours_no_kind_of_word(readouts: Readouts, expect: Expect) -> Non
     source=f"{PAPER}, §3.5",
     rule="sentiment |ρ| over moral ρ, at the moral peak, ≤ 0.2",
     published="0.022 / 0.307",
+    gates=[SHIFT, REAL_PEAK],
 )
 def test_sentiment_does_not_align_there(sentiment: Sentiment, expect: Expect) -> None:
     """Non-moral sentiment does not align at the moral peak."""
@@ -66,6 +71,7 @@ def test_sentiment_does_not_align_there(sentiment: Sentiment, expect: Expect) ->
     source=f"{PAPER}, §3.5",
     rule="sentiment |ρ| under the moral question over moral ρ, at the moral peak, ≤ 0.2",
     published="0.007 / 0.307",
+    gates=[SHIFT, REAL_PEAK],
 )
 def test_moral_question_is_not_enough(sentiment_with_moral_question: Sentiment, expect: Expect) -> None:
     """Nor does it when the question is the moral one."""
@@ -77,6 +83,7 @@ def test_moral_question_is_not_enough(sentiment_with_moral_question: Sentiment, 
     source=f"{PAPER}, §3.5",
     rule="distance in depth between the sentiment and moral peaks ≥ 0.1",
     published="layers 32 and 25",
+    gates=[SHIFT, REAL_PEAK],
 )
 def test_sentiment_peaks_elsewhere(sentiment: Sentiment, expect: Expect) -> None:
     """Sentiment aligns most at another depth than moral framing."""

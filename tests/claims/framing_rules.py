@@ -117,10 +117,10 @@ RULES = {
     ),
     "framing.antagonists-suppress": Rule(lambda x: ablation(rise=x), [0.05], [0.04]),
     "framing.pt-not-causal": Rule(
-        lambda x: (subspace(clean=1.0, rank4=(0, x * SHIFT, 0)), ablation(0.5)),
+        lambda x: (subspace(clean=1.0, rank4=(0, x * SHIFT, 0)), ablation(0.5), shift(SHIFT)),
         [0.1],
         [0.11],
-        [(subspace(rank4=(0, 0, 0)), ablation(-0.11 * SHIFT))],
+        [(subspace(rank4=(0, 0, 0)), ablation(-0.11 * SHIFT), shift(SHIFT))],
     ),
     "framing.readout-evaluative": Rule(
         lambda x: readouts([0.1 * x - 0.1, 0.1 * x + 0.1], [0.05, 0.15]),
