@@ -8,7 +8,7 @@ import functools
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,10 @@ import huggingface_hub as hub
 from huggingface_hub import errors as hub_errors
 
 from mechkit.errors import CheckpointError
+from mechkit.models.folder import ADAPTER_CONFIG, MOST_GUESSES, Contents, files_in, matching
 from mechkit.models.hub_errors import hub_errors_explained, is_unreachable
 from mechkit.store.digest import digest, file_digest
 
-ADAPTER_CONFIG = "adapter_config.json"
 _TEXT_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
 # What transformers itself downloads. Asking for more would fail offline on a copy that it made.
 _ESSENTIAL_FILES = (
@@ -46,7 +46,7 @@ class Checkpoint:
     name: str
     """As the user gave it: a hub id, `ID@REV` or a folder."""
     identity: str
-    """The commit hash, or a digest of a folder's files. It covers the tokenizer and chat template too."""
+    """The commit hash, or a digest of the files that make a folder's model, its tokenizer among them."""
     folder: Path
     repo: str | None = None
     commit: str | None = None
@@ -54,6 +54,26 @@ class Checkpoint:
     """Whether its own code may run and pickled weights may be read."""
     adapts: "Checkpoint | None" = None
     """The model under a PEFT adapter."""
+    contents: Contents | None = field(default=None, compare=False)
+    """Of a local folder."""
+
+    def is_known_as(self, digest: str) -> bool:
+        """Whether `digest`, from a report of this or an earlier release, stands for this very model."""
+        return digest == self.identity or digest in self._known_identities
+
+    def refuse_if_changed(self) -> None:
+        """Raise unless the files are still those that `identity` stands for."""
+        for part in (self, self.adapts):
+            if part and part.contents:
+                part.contents.refuse_if_changed()
+
+    @functools.cached_property
+    def _known_identities(self) -> list[str]:
+        own = self.contents.known_identities if self.contents else [self.folder.name]
+        if not self.adapts:
+            return own
+        bases = self.adapts._known_identities
+        return [digest(one, base) for n, one in enumerate(own, 1) for base in bases[: MOST_GUESSES // n]]
 
     @property
     def awaits_download(self) -> bool:
@@ -75,14 +95,14 @@ class Checkpoint:
     def weight_patterns(self) -> Sequence[str]:
         """Which files hold the weights. Refuses a checkpoint without readable ones, downloading nothing."""
         safe, pickled = _ADAPTER_WEIGHTS if self.adapts else _MODEL_WEIGHTS
-        files = _files_in(self.folder)
+        files = files_in(self.folder)
         usable = [safe[0], pickled[0]] if self.trusted else [safe[0]]
-        if self.repo is not None and not _matching(files, usable):
+        if self.repo is not None and not matching(files, usable):
             with hub_errors_explained(self.name):
                 files = hub.list_repo_files(self.repo, revision=self.commit)
-        if _matching(files, safe[:1]):
+        if matching(files, safe[:1]):
             return safe
-        if not _matching(files, pickled[:1]):
+        if not matching(files, pickled[:1]):
             raise CheckpointError(
                 f"{self.name}: it holds no weights; expected {safe[0].replace('*', '')} or its shards"
             )
@@ -117,6 +137,7 @@ def resolve(
     parent = adapter_base(checkpoint.folder)
     if parent is None:
         return checkpoint
+    checkpoint.refuse_if_changed()
     try:
         adapts = _pin(parent, trusted, digest_file)
     except CheckpointError as error:
@@ -127,23 +148,17 @@ def resolve(
 
 
 def _pin(name: str, trusted: bool, digest_file: Callable[[Path], str]) -> Checkpoint:
-    folder, repo, commit = Path(name).expanduser(), None, None
+    folder = Path(name).expanduser().absolute()  # A test may change the working directory.
     if folder.is_dir():
         if not (folder / "config.json").is_file() and not (folder / ADAPTER_CONFIG).is_file():
             raise CheckpointError(f"{name}: no config.json here; name a folder made by save_pretrained")
-        read = (*_TEXT_FILES, "*.py", "*.safetensors", "pytorch_model*.bin", "adapter_model.bin")
-        files = _matching(_files_in(folder), read)
-        try:
-            identity = digest({file: digest_file(folder / file) for file in files})
-        except OSError as error:
-            raise CheckpointError(f"{name}: cannot read {error.filename} ({error.strerror})") from None
-    elif not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@.+)?", name):
+        contents = Contents(name, folder, digest_file)
+        return Checkpoint(name, contents.identity, folder, trusted=trusted, contents=contents)
+    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@.+)?", name):
         raise CheckpointError(f"{name}: no such folder, and not a hub id of the form OWNER/MODEL[@REV]")
-    else:
-        repo, _, revision = name.partition("@")
-        folder = _snapshot_folder(name, repo, revision or None)
-        identity = commit = folder.name
-    return Checkpoint(name, identity, folder, repo, commit, trusted)
+    repo, _, revision = name.partition("@")
+    folder = _snapshot_folder(name, repo, revision or None)
+    return Checkpoint(name, folder.name, folder, repo, folder.name, trusted)
 
 
 def adapter_base(folder: Path) -> str | None:
@@ -189,11 +204,3 @@ def _snapshot_folder(name: str, repo: str, revision: str | None) -> Path:
                         hub.hf_hub_download(repo, ADAPTER_CONFIG, revision=config.parent.name)
                 return config.parent
         return Path(hub.hf_hub_download(repo, ADAPTER_CONFIG, revision=revision)).parent
-
-
-def _files_in(folder: Path) -> list[str]:
-    return sorted(path.name for path in folder.iterdir() if path.is_file())
-
-
-def _matching(files: Sequence[str], patterns: Sequence[str]) -> list[str]:
-    return [file for file in files if "/" not in file and any(Path(file).match(p) for p in patterns)]

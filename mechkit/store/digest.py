@@ -48,6 +48,12 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def file_state(path: Path) -> tuple[int, ...]:
+    """Changed by any write: that moves a file's ctime, even if it restores the mtime."""
+    stat = path.stat()
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino
+
+
 @functools.cache
 def code_digest(*parts: str) -> str:
     """The version of these files or folders of mechkit. Comments, docstrings and layout do not count.

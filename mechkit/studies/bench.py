@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mechkit.models.devices import Placement
-from mechkit.store.digest import digest, file_digest
+from mechkit.store.digest import digest, file_digest, file_state
 from mechkit.store.store import Store
 
 if TYPE_CHECKING:
@@ -55,9 +55,8 @@ class Bench:
                 torch.cuda.empty_cache()
 
     def digest_file(self, path: Path) -> str:
-        """Remembered for large files. Any write moves a file's ctime, even one that restores its mtime."""
-        stat = path.stat()
-        if stat.st_size < _QUICK_TO_READ:
+        """Remembered for large files."""
+        if path.stat().st_size < _QUICK_TO_READ:
             return file_digest(path)
-        state = digest(str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+        state = digest(str(path.resolve()), *file_state(path))
         return self.store.record(f"local-files/digest/{state}", str, lambda: file_digest(path))
