@@ -1,6 +1,7 @@
 """Controls for the steering claims."""
 
-from claims.tolerances import ALL_TASKS
+from claims.gates import LENS_READS
+from claims.tolerances import ALL_TASKS, ONE_TASK
 from mechkit import Expect, claim
 from mechkit.studies.steering.cells import Cells
 
@@ -39,9 +40,23 @@ def test_gain_is_not_selection(held_out_cells: Cells, expect: Expect) -> None:
 
 
 @claim(
+    "controls.lens-reads",
+    rule="largest excess of a task's lens top-10 over shuffled answers > 0.10, with p < 0.05 after "
+    "allowing for every task, template and layer",
+    scope="each",
+    tolerance=ONE_TASK,
+    revision=2,
+)
+def test_lens_beats_chance(lens_chance_cells: Cells, expect: Expect) -> None:
+    """The logit lens reads some task's answers better than a guess that ignores the input."""
+    expect(lens_chance_cells.lens_beyond_chance).above(0.10).p_below(0.05)
+
+
+@claim(
     "controls.probe-positive-control",
     rule="share of the logit lens's decodable cells that the MLP probe decodes ≥ 0.5",
     scope="each",
+    gates=[LENS_READS],
 )
 def test_probe_reads_what_the_lens_reads(decoder_cells: Cells, expect: Expect) -> None:
     """The MLP probe can read what is known to be there."""

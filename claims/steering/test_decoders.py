@@ -1,5 +1,6 @@
 """Can what steers be read? A cell is a checkpoint and a task; SAND is steerable and not decodable."""
 
+from claims.gates import LENS_READS, VECTORS_STEER
 from claims.steering import PAPER
 from claims.tolerances import BEST_TEMPLATE, ONE_TASK
 from mechkit import Expect, claim
@@ -13,6 +14,7 @@ from mechkit.studies.steering.tuned import Dialects, TunedLens, Vocabulary
     rule="SAND share of cells ≥ 0.05",
     published="10 of 72",
     scope="all",
+    gates=[VECTORS_STEER],
 )
 def test_some_cells_steer_unread(whole_pool: None, lens_cells: Cells, expect: Expect) -> None:
     """Some tasks can be steered although the logit lens never reads their answer."""
@@ -27,6 +29,7 @@ def test_some_cells_steer_unread(whole_pool: None, lens_cells: Cells, expect: Ex
     published="0.91; 0.919 from Table 29",
     scope="all",
     tolerance=BEST_TEMPLATE,
+    gates=[VECTORS_STEER],
 )
 def test_steering_can_far_exceed_the_lens(whole_pool: None, lens_cells: Cells, expect: Expect) -> None:
     """In some cell, steering far exceeds what the lens reads."""
@@ -39,6 +42,7 @@ def test_steering_can_far_exceed_the_lens(whole_pool: None, lens_cells: Cells, e
     rule="decodable-not-steerable share of cells ≤ 0.10",
     published="3 of 72",
     scope="all",
+    gates=[VECTORS_STEER],
 )
 def test_the_converse_is_rare(whole_pool: None, lens_cells: Cells, expect: Expect) -> None:
     """Few tasks can be read and not steered."""
@@ -51,6 +55,7 @@ def test_the_converse_is_rare(whole_pool: None, lens_cells: Cells, expect: Expec
     rule="cells where the lens beats the best template's IID = 0",
     published="stated 0; Table 29 has 12",
     scope="all",
+    gates=[VECTORS_STEER],
 )
 def test_the_lens_never_beats_steering(whole_pool: None, lens_cells: Cells, expect: Expect) -> None:
     """In no cell does the lens read more than steering achieves."""
@@ -66,6 +71,7 @@ def test_the_lens_never_beats_steering(whole_pool: None, lens_cells: Cells, expe
     published="12 layers: 0.29 to 0.375",
     scope="all",
     tolerance=ONE_TASK,
+    gates=[VECTORS_STEER],
 )
 def test_steering_comes_before_reading(whole_pool: None, lens_cells: Cells, expect: Expect) -> None:
     """A vector works best long before the lens first reads the answer."""
@@ -78,6 +84,7 @@ def test_steering_comes_before_reading(whole_pool: None, lens_cells: Cells, expe
     rule="share of SAND cells (by first tokens) still undecodable under the tuned lens ≥ 0.90",
     published="13 of 14",
     scope="all",
+    gates=[VECTORS_STEER],
 )
 def test_gaps_persist_under_the_tuned_lens(
     whole_pool: None, lens_and_tuned_cells: Cells, expect: Expect
@@ -92,6 +99,7 @@ def test_gaps_persist_under_the_tuned_lens(
     rule="mean tuned minus logit lens top-10 ≤ 0.01",
     published="−0.009 to 0.000",
     scope="each",
+    gates=[LENS_READS],
 )
 def test_tuned_lens_reads_no_more(tuned_lens: TunedLens, expect: Expect) -> None:
     """On average the tuned lens reads no more than the logit lens."""
@@ -104,6 +112,7 @@ def test_tuned_lens_reads_no_more(tuned_lens: TunedLens, expect: Expect) -> None
     rule="r(depth, MSE reduction) ≥ 0.5",
     published="0.61 to 0.91",
     scope="each",
+    gates=[LENS_READS],
 )
 def test_later_layers_need_more_correction(tuned_lens: TunedLens, expect: Expect) -> None:
     """The tuned lens corrects later layers more."""
@@ -117,6 +126,7 @@ def test_later_layers_need_more_correction(tuned_lens: TunedLens, expect: Expect
     published="−0.478",
     scope="all",
     tolerance=ONE_TASK,
+    gates=[LENS_READS],
 )
 def test_correction_costs_readability(whole_pool: None, dialects: Dialects, expect: Expect) -> None:
     """The more a layer is corrected, the worse its answer reads."""
@@ -129,6 +139,7 @@ def test_correction_costs_readability(whole_pool: None, dialects: Dialects, expe
     rule="share of a vector's top 50 tokens that begin one of the task's answers ≤ 0.10",
     published="≤ 0.053",
     scope="each",
+    gates=[VECTORS_STEER],
 )
 def test_vectors_do_not_point_at_answers(vocabulary: Vocabulary, expect: Expect) -> None:
     """Read through either lens, a vector does not point at the task's answers."""
@@ -141,6 +152,7 @@ def test_vectors_do_not_point_at_answers(vocabulary: Vocabulary, expect: Expect)
     rule="share of SAND cells that the MLP probe closes is in 0.2 to 0.8",
     published="5 of 10",
     scope="all",
+    gates=[VECTORS_STEER, LENS_READS],
 )
 def test_probe_reads_some_sand_cells(whole_pool: None, lens_and_probe_cells: Cells, expect: Expect) -> None:
     """A nonlinear probe reads some of the SAND cells, and not all."""
@@ -154,6 +166,7 @@ def test_probe_reads_some_sand_cells(whole_pool: None, lens_and_probe_cells: Cel
     published="−0.10 to −0.05",
     scope="each",
     tolerance=ONE_TASK,
+    gates=[LENS_READS],
 )
 def test_control_vetoes_colours(probed_cells: Cells, expect: Expect) -> None:
     """The probe seems to read colours, but does as well on shuffled answers."""
@@ -168,6 +181,7 @@ def test_control_vetoes_colours(probed_cells: Cells, expect: Expect) -> None:
     published="+0.26 to +0.77",
     scope="each",
     tolerance=ONE_TASK,
+    gates=[LENS_READS],
 )
 def test_probe_reads_categories(probed_cells: Cells, expect: Expect) -> None:
     """The probe reads a word's category, beyond its control."""

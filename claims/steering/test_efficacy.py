@@ -1,5 +1,6 @@
 """Do function vectors steer?"""
 
+from claims.gates import VECTORS_STEER
 from claims.steering import PAPER
 from claims.tolerances import ALL_TASKS, ONE_TASK
 from mechkit import Expect, claim
@@ -26,6 +27,7 @@ def test_steering_beats_no_help(zero_shot_cells: Cells, expect: Expect) -> None:
     published="0 to 0.01",
     scope="each",
     tolerance=ONE_TASK,
+    gates=[VECTORS_STEER],
 )
 def test_steering_rarely_harms(zero_shot_cells: Cells, expect: Expect) -> None:
     """Steering hardly ever makes a template worse."""
@@ -39,6 +41,7 @@ def test_steering_rarely_harms(zero_shot_cells: Cells, expect: Expect) -> None:
     published="−0.089 to +0.151",
     scope="each",
     tolerance=ALL_TASKS,
+    gates=[VECTORS_STEER],
 )
 def test_vector_nearly_replaces_demonstrations(five_shot_cells: Cells, expect: Expect) -> None:
     """A vector does about as well as five demonstrations."""
@@ -52,6 +55,7 @@ def test_vector_nearly_replaces_demonstrations(five_shot_cells: Cells, expect: E
     published="0.36 to 0.78",
     scope="each",
     tolerance=ONE_TASK,
+    gates=[VECTORS_STEER],
 )
 def test_first_letter_steers(steered_cells: Cells, expect: Expect) -> None:
     """Naming a word's first letter can be steered."""
@@ -65,6 +69,7 @@ def test_first_letter_steers(steered_cells: Cells, expect: Expect) -> None:
     published="0.82 to 0.98",
     scope="each",
     tolerance=ONE_TASK,
+    gates=[VECTORS_STEER],
 )
 def test_morphology_steers_well(steered_cells: Cells, expect: Expect) -> None:
     """Past tenses and plurals steer very well."""
@@ -78,6 +83,7 @@ def test_morphology_steers_well(steered_cells: Cells, expect: Expect) -> None:
     published="0.05 to 0.39",
     scope="each",
     tolerance=ONE_TASK,
+    gates=[VECTORS_STEER],
 )
 def test_hard_tasks_steer_poorly(steered_cells: Cells, expect: Expect) -> None:
     """Reversing a word and flipping a sentence steer poorly."""
@@ -93,6 +99,7 @@ def test_hard_tasks_steer_poorly(steered_cells: Cells, expect: Expect) -> None:
     published="0.73 to 0.87",
     scope="each",
     tolerance=ONE_TASK,
+    gates=[VECTORS_STEER],
 )
 def test_steering_follows_competence(zero_shot_cells: Cells, expect: Expect) -> None:
     """Steering works best on the tasks that the model can already do."""
@@ -106,6 +113,7 @@ def test_steering_follows_competence(zero_shot_cells: Cells, expect: Expect) -> 
     published="+0.07 to +0.21",
     scope="pair",
     tolerance=ALL_TASKS,
+    gates=[VECTORS_STEER],
 )
 def test_tuning_helps_steering(steered_cells: Cells, base_steered_cells: Cells, expect: Expect) -> None:
     """The tuned model steers better than its base."""

@@ -1,5 +1,6 @@
 """What does a vector do inside the model? A delta is the lens's top-10 after steering minus before."""
 
+from claims.gates import VECTORS_STEER
 from claims.steering import PAPER
 from claims.tolerances import ONE_TASK
 from mechkit import Expect, claim
@@ -13,6 +14,7 @@ from mechkit.studies.steering.cells import Cells
     published="0.52 to 0.88",
     scope="each",
     tolerance=ONE_TASK,
+    gates=[VECTORS_STEER],
 )
 def test_steering_shows_in_the_lens(delta_cells: Cells, expect: Expect) -> None:
     """The better a task steers, the more its vector changes what the lens reads."""
@@ -25,6 +27,7 @@ def test_steering_shows_in_the_lens(delta_cells: Cells, expect: Expect) -> None:
     rule="largest delta on SAND cells ≥ 0.5 for Mistral, ≤ 0.15 for Llama and Gemma",
     published="Mistral tuned 0.906; Llama base at most 0.078",
     scope="each",
+    gates=[VECTORS_STEER],
 )
 def test_families_steer_differently(family: str, delta_cells: Cells, expect: Expect) -> None:
     """On SAND cells, Mistral's vectors make the answer readable, and Llama's and Gemma's do not."""
@@ -41,6 +44,7 @@ def test_families_steer_differently(family: str, delta_cells: Cells, expect: Exp
     published="Table 33",
     scope="each",
     tolerance=ONE_TASK,
+    gates=[VECTORS_STEER],
 )
 def test_patching_recovers_easy_tasks(patched_cells: Cells, expect: Expect) -> None:
     """On the easy tasks, patching one layer restores the answer."""
@@ -53,6 +57,7 @@ def test_patching_recovers_easy_tasks(patched_cells: Cells, expect: Expect) -> N
     rule="share of steerable reverse_word and sentiment_flip cells with recovery < 0.01 is ≥ 0.5",
     published="5 of 6 models",
     scope="all",
+    gates=[VECTORS_STEER],
 )
 def test_patching_fails_hard_tasks(whole_pool: None, patched_cells: Cells, expect: Expect) -> None:
     """On the hard tasks, patching restores nothing."""

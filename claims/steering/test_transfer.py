@@ -1,5 +1,6 @@
 """Does a vector work on other templates, and does its geometry say so? OOD: on another template."""
 
+from claims.gates import VECTORS_STEER
 from claims.steering import PAPER
 from claims.tolerances import ALL_TASKS, ONE_TASK
 from mechkit import Expect, claim
@@ -15,6 +16,7 @@ from mechkit.studies.steering.transfer import Transfer
     published="−0.058 to −0.019",
     scope="each",
     tolerance=ALL_TASKS,
+    gates=[VECTORS_STEER],
 )
 def test_vectors_transfer(transfer: Transfer, expect: Expect) -> None:
     """A vector loses little on another template's prompts."""
@@ -28,6 +30,7 @@ def test_vectors_transfer(transfer: Transfer, expect: Expect) -> None:
     published="0.80 to 0.93",
     scope="each",
     tolerance=ONE_TASK,
+    gates=[VECTORS_STEER],
 )
 def test_good_vectors_transfer_well(transfer: Transfer, expect: Expect) -> None:
     """A vector that steers its own template well steers the others well."""
@@ -41,6 +44,7 @@ def test_good_vectors_transfer_well(transfer: Transfer, expect: Expect) -> None:
     published="−0.031 to 0.000; p ≥ 0.40",
     scope="each",
     tolerance=ALL_TASKS,
+    gates=[VECTORS_STEER],
 )
 def test_style_does_not_matter(transfer: Transfer, expect: Expect) -> None:
     """Transfer is as good across styles of template as within one."""
@@ -54,6 +58,7 @@ def test_style_does_not_matter(transfer: Transfer, expect: Expect) -> None:
     published="−0.199 to +0.126",
     scope="each",
     tolerance=ALL_TASKS,
+    gates=[VECTORS_STEER],
 )
 def test_cosine_does_not_predict_transfer(geometry: Geometry, expect: Expect) -> None:
     """The cosine of two vectors says little about transfer between them."""
@@ -66,6 +71,7 @@ def test_cosine_does_not_predict_transfer(geometry: Geometry, expect: Expect) ->
     rule="ΔR² beyond task identity ≤ 0.02",
     published="≤ 0.011",
     scope="each",
+    gates=[VECTORS_STEER],
 )
 def test_cosine_adds_nothing_to_the_task(geometry: Geometry, expect: Expect) -> None:
     """Once the task is known, the cosine explains next to nothing."""
@@ -79,6 +85,7 @@ def test_cosine_adds_nothing_to_the_task(geometry: Geometry, expect: Expect) -> 
     published="0.40 to 0.59",
     scope="each",
     tolerance=ALL_TASKS,
+    gates=[VECTORS_STEER],
 )
 def test_task_explains_transfer(geometry: Geometry, expect: Expect) -> None:
     """The task alone explains much of how well vectors transfer."""
@@ -91,6 +98,7 @@ def test_task_explains_transfer(geometry: Geometry, expect: Expect) -> None:
     rule="dissociation rate ≥ 0.25",
     published="0.35 to 0.78",
     scope="each",
+    gates=[VECTORS_STEER],
 )
 def test_alike_vectors_often_fail(geometry: Geometry, expect: Expect) -> None:
     """Vectors that look alike often fail to transfer."""
@@ -104,6 +112,7 @@ def test_alike_vectors_often_fail(geometry: Geometry, expect: Expect) -> None:
     published="Appendix H",
     scope="each",
     tolerance=ONE_TASK,
+    gates=[VECTORS_STEER],
 )
 def test_shared_axis_does_not_predict_steering(pc1_cells: Cells, expect: Expect) -> None:
     """A task whose templates' vectors share an axis does not steer better for it."""
@@ -119,6 +128,7 @@ def test_shared_axis_does_not_predict_steering(pc1_cells: Cells, expect: Expect)
     published="−0.089 to +0.132",
     scope="each",
     tolerance=ALL_TASKS,
+    gates=[VECTORS_STEER],
 )
 def test_norm_does_not_predict_transfer(geometry: Geometry, expect: Expect) -> None:
     """A vector's length says little about its transfer."""

@@ -55,6 +55,12 @@ def gaps_in_depth(*gaps):
     return cells(*(row | {"layers": 40} for row in (*read, unread, unsteered)))
 
 
+def beyond_chance(*found):
+    """Each of `found` is a task's excess over chance, and its p."""
+    ends = {"lens_excess_low": -1, "lens_excess_high": 1, "pairs": 80}
+    return cells(*({"lens_excess": excess, "lens_p": p} | ends for excess, p in found))
+
+
 def sand_deltas(delta):
     return cells(SAND | {"largest_delta": delta}, SAND | {"largest_delta": 0}, BOTH | {"largest_delta": 1})
 

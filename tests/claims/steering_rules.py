@@ -10,6 +10,7 @@ from tests.claims.steering_records import (
     SAND,
     UNPROBED,
     ahead_of,
+    beyond_chance,
     cells,
     dialects,
     gaps_in_depth,
@@ -170,6 +171,12 @@ RULES = {
     "controls.steering-beats-wrong-task": Rule(lambda x: ahead_of("wrong_task_mean", x), [0.05], [0.04]),
     "controls.steering-survives-held-out": Rule(
         lambda x: cells({"held_out_gain": 2 * x}, {"held_out_gain": 0.0}), [0.05], [0.04]
+    ),
+    "controls.lens-reads": Rule(
+        lambda x: beyond_chance((0.05, 0.001), (x, 0.04), (0.9, 0.05)),
+        [0.11],
+        [0.1],
+        [beyond_chance((0.9, 0.05))],
     ),
     "controls.probe-positive-control": Rule(
         lambda x: mixed(x, CONVERSE | PROBED, [BOTH | row for row in UNPROBED], ignored=[SAND | PROBED]),

@@ -22,7 +22,7 @@ def test_all_83_claims_have_cases_that_hold_and_cases_that_fail():
     assert Counter(claim.group for claim, _ in CLAIMS.values()) == {
         "framing": 41,
         "steering": 34,
-        "controls": 8,
+        "controls": 9,
     }
     assert {name for name, rule in RULES.items() if rule.holds and rule.fails} == set(CLAIMS)
 

@@ -28,7 +28,7 @@ ALIGNED = HEADS | named(
 SEEDED = HEADS | named(
     "framing", "shift style_shift anonymised_shift defaults answer_mass permuted_alignment subspace"
 )
-GENERATED = STEERING - named("steering", "logit_lens mlp_probe tuned_lens vocabulary")
+GENERATED = STEERING - named("steering", "logit_lens lens_chance mlp_probe tuned_lens vocabulary")
 
 
 class Effect(NamedTuple):
@@ -54,7 +54,7 @@ EFFECTS = {
     "selection": Effect("steering.iid", HEADS | {"framing.subspace"} | GENERATED, RUNS_THE_MODEL),
     "position": Effect("steering.logit_lens", STEERING, {"activations", "outcomes"}),
     "lens_token": Effect(
-        "steering.logit_lens", named("steering", "logit_lens mlp_probe tuned_lens deltas"), set()
+        "steering.logit_lens", named("steering", "logit_lens lens_chance mlp_probe tuned_lens deltas"), set()
     ),
     "inject": Effect("steering.iid", GENERATED - {"steering.five_shot"}, {"activations", "outcomes"}),
     "match": Effect("steering.iid", GENERATED, {"activations", "outcomes"}),

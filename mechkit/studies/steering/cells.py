@@ -100,6 +100,13 @@ class Cells:
         gaps = [(row["first_decodable_layer"] - row["best_steering_layer"]) / row["layers"] for row in both]
         return Estimate(statistics.median(gaps), n=len(gaps))
 
+    @property
+    def lens_beyond_chance(self) -> Estimate:
+        """The largest excess of a cell's top-10 over chance; of a significant cell, where there is one."""
+        row = max(self.rows, key=lambda row: (_value(row, "lens_p") < 0.05, row["lens_excess"]))
+        interval = row["lens_excess_low"], row["lens_excess_high"]
+        return Estimate(row["lens_excess"], interval, row["pairs"], row["lens_p"], "inputs")
+
     # Stronger decoders.
 
     @property

@@ -145,17 +145,22 @@ def deltas(study: Steering) -> Columns:
     return Columns(cells, {"steering.deltas": details})
 
 
+def differing_tokens(study: OneTask) -> list[tuple[int, int]]:
+    """The first token in which each input differs from its output, and the output's token there."""
+    differing = []
+    for pair in study.data.pairs:
+        positive, negative = (study.specimen.tokens.continuation(f" {x}") for x in (pair.input, pair.output))
+        differing += [(p, n) for p, n in zip(positive, negative, strict=False) if p != n][:1]
+    return differing
+
+
 def _polarity(study: OneTask, residuals: Tensor) -> list[list[float]] | None:
     """The share of prompts whose normed residual leans toward the negative words' embeddings."""
     import torch
 
-    tokens, engine = study.specimen.tokens, study.specimen.engine
-    differing = []
-    for pair in study.data.pairs:
-        positive, negative = (tokens.continuation(f" {text}") for text in (pair.input, pair.output))
-        differing += [(p, n) for p, n in zip(positive, negative, strict=False) if p != n][:1]
-    if not differing:
+    if not (differing := differing_tokens(study)):
         return None
+    engine = study.specimen.engine
     means = engine.architecture.embed(torch.tensor(differing, device=engine.device)).float().mean(0)
     leaning: Tensor = engine.readout.normed(residuals) @ (means[1] - means[0]) > 0
     return leaning.cpu().double().mean(1).tolist()
