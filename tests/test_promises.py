@@ -25,8 +25,9 @@ SNAPSHOT = Path(__file__).with_name("promises.txt")
 FOR_THE_ENGINE = ("affine", "apply", "persists")
 
 # What each part may import, beside itself and the modules that all share.
-SHARED = {"errors", "progress"}
+SHARED = {"arrays", "errors", "progress"}
 LAYERS = {
+    "arrays": set(),
     "errors": set(),
     "progress": set(),
     "inputs": set(),

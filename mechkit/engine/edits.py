@@ -7,13 +7,17 @@ states itself twice: `apply` for the plain path and `affine` for the fast one, s
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from mechkit.arrays import as_indices, as_number, as_tensor
 from mechkit.engine.sites import Site, parse_site
 from mechkit.errors import InputError
+
+# Unit rows that were normalised and stored in bf16 are off by up to 0.016.
+_ORTHONORMAL_WITHIN = 0.02
 
 
 class Affine(NamedTuple):
@@ -47,6 +51,18 @@ class Edit(ABC):
     @abstractmethod
     def affine(self) -> Affine: ...
 
+    def _set(self, **fields: Any) -> None:
+        """Equal edits get equal fields, and so one cache key, whatever held their numbers."""
+        vars(self).update(fields, site=self.where if isinstance(self.site, Site) else self.site)
+
+    def _array(self, field: str, *ndims: int) -> Tensor:
+        what = f"the {field} of {type(self).__name__} at {self.site}"
+        values = as_tensor(getattr(self, field), what)
+        if values.ndim not in ndims:
+            axes = " or ".join(map(str, ndims))
+            raise InputError(f"{what} has the shape {list(values.shape)}; its number of axes must be {axes}")
+        return values
+
 
 Variant = Sequence[Edit]
 
@@ -56,6 +72,9 @@ class Replace(Edit):
     """Overwrite the activation with `value`: [width], or [prompts, width] for one per prompt."""
 
     value: Tensor
+
+    def __post_init__(self) -> None:
+        self._set(value=self._array("value", 1, 2))
 
     def apply(self, x: Tensor, prompt: int) -> Tensor:
         return _row(self.value, prompt).to(x).expand_as(x)
@@ -72,6 +91,10 @@ class Add(Edit):
     scale: float = 1.0
     every_step: bool = True
     """Add it at each generated token too."""
+
+    def __post_init__(self) -> None:
+        scale = as_number(self.scale, f"the scale of Add at {self.site}")
+        self._set(vector=self._array("vector", 1, 2), scale=scale, every_step=bool(self.every_step))
 
     @property
     def persists(self) -> bool:
@@ -91,6 +114,19 @@ class ProjectOut(Edit):
     basis: Tensor
     center: Tensor | None = None
     """[width]"""
+
+    def __post_init__(self) -> None:
+        basis = self._array("basis", 1, 2)
+        basis = basis if basis.ndim == 2 else basis[None]
+        center = None if self.center is None else self._array("center", 1)
+        if center is not None and len(center) != basis.shape[1]:
+            raise InputError(
+                f"ProjectOut at {self.site} has a basis {list(basis.shape)} and a center [{len(center)}]; "
+                "expected [rank, width] and [width]"
+            )
+        if fault := _not_orthonormal(basis):
+            raise InputError(f"the basis of ProjectOut at {self.site} is not orthonormal: {fault}")
+        self._set(basis=basis, center=center)
 
     def apply(self, x: Tensor, prompt: int) -> Tensor:
         target = torch.zeros_like(x[0]) if self.center is None else self.center.to(x)
@@ -112,6 +148,8 @@ class AblateHeads(Edit):
     mean: Tensor
 
     def __post_init__(self) -> None:
+        what = f"AblateHeads at {self.site}"
+        self._set(heads=as_indices(self.heads, what), mean=as_tensor(self.mean, f"the mean of {what}"))
         if self.where.kind != "heads" or self.mean.ndim != 2:
             raise InputError("AblateHeads takes a site of the kind `heads` and a mean [heads, head size]")
         if any(not 0 <= head < len(self.mean) for head in self.heads):
@@ -126,7 +164,7 @@ class AblateHeads(Edit):
     def affine(self) -> Affine:
         keep = torch.ones_like(self.mean, dtype=torch.float32)
         keep[list(self.heads)] = 0
-        return Affine((self.mean * (1 - keep)).flatten(), keep=keep.flatten())
+        return Affine((self.mean.float() * (1 - keep)).flatten(), keep=keep.flatten())
 
 
 def check_edit(edit: Edit, prompts: int, width: int) -> None:
@@ -136,6 +174,20 @@ def check_edit(edit: Edit, prompts: int, width: int) -> None:
             f"{type(edit).__name__} at {edit.site} has the shape {list(shape)}; "
             f"expected [{width}] or [{prompts}, {width}]"
         )
+
+
+def _not_orthonormal(basis: Tensor) -> str | None:
+    """The cause and its cure."""
+    rows = basis.detach().cpu().double()
+    if len(rows) > rows.shape[1]:
+        return f"its shape is {list(rows.shape)}; transpose it to [rank, width]"
+    for number, square in enumerate(rows.square().sum(1).tolist()):
+        if not abs(square - 1) <= _ORTHONORMAL_WITHIN:
+            return f"row {number} has the norm {square**0.5:.3g}; divide each row by its norm"
+    # Eigenvalues, as many small overlaps add up.
+    if ((torch.linalg.eigvalsh(rows @ rows.T) - 1).abs() > _ORTHONORMAL_WITHIN).any():
+        return "its rows overlap; pass torch.linalg.qr(basis.T).Q.T, which spans the same"
+    return None
 
 
 def _row(values: Tensor, prompt: int) -> Tensor:

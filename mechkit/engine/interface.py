@@ -1,10 +1,13 @@
 """What both paths do. Prompts are token ids; every prompt runs under every variant."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from mechkit.engine.edits import Variant, check_edit
@@ -20,6 +23,9 @@ Settled = Callable[[int, Ids], bool]
 Reduce = Callable[[Tensor], Tensor]
 """Shrinks activations [..., width] to [..., k] as they are produced."""
 
+Forced = Ids | Sequence[Ids]
+"""Tokens to feed after the prompt: the same for all prompts, or equally many for each."""
+
 
 class Generation(NamedTuple):
     prompts: Sequence[Ids]
@@ -31,10 +37,13 @@ class Generation(NamedTuple):
 class Engine(ABC):
     def __init__(self, architecture: Architecture, stop_tokens: frozenset[int] = frozenset()) -> None:
         self.architecture = architecture
-        self.readout = Readout.of(architecture)
         self.device = architecture.device
         self.stop_tokens = stop_tokens
         self.final = Site("resid_post", len(architecture.blocks) - 1)
+
+    @functools.cached_property
+    def readout(self) -> Readout:
+        return Readout.of(self.architecture)
 
     @abstractmethod
     def capture(
@@ -43,11 +52,11 @@ class Engine(ABC):
         variants: Sequence[Variant],
         sites: Sequence[Site],
         *,
-        then: Ids = (),
+        then: Forced = (),
         reduce: Reduce | None = None,
         keep_prefix: bool = False,
     ) -> dict[Site, Tensor]:
-        """Each site's [prompts, variants, 1 + len(then), width], after the edits.
+        """Each site's [prompts, variants, 1 + forced tokens, width], after the edits.
 
         The positions are the last prompt token and the forced tokens `then`. Calls that set `keep_prefix`
         share one prefill of the same prompts. An activation that is not finite is a `NumericalError`.
@@ -67,7 +76,7 @@ class Engine(ABC):
         """Greedy continuations [prompts][variants]. One ends after a stop token, or once it is `settled`."""
         return self.generate_all([Generation(prompts, variants, max_new_tokens, settled)])[0]
 
-    def _check(
+    def check(
         self, prompts: Sequence[Ids], variants: Sequence[Variant], sites: Sequence[Site], extra_tokens: int
     ) -> None:
         if not prompts or not variants or not all(prompts):
@@ -87,6 +96,12 @@ class Engine(ABC):
             kind, layer = edit.where
             width = self.architecture.heads_width(layer) if kind == "heads" else config.hidden_size
             check_edit(edit, len(prompts), width)
+
+
+def forced_tokens(then: Forced, prompts: int) -> NDArray[np.int64]:
+    """[prompts, tokens]"""
+    tokens = np.array(then, dtype=np.int64)
+    return np.broadcast_to(tokens, (prompts, tokens.shape[-1]))
 
 
 def overflow() -> NumericalError:

@@ -10,7 +10,16 @@ from torch import Tensor
 
 from mechkit.engine.edits import Variant
 from mechkit.engine.hooks import visiting
-from mechkit.engine.interface import Engine, Generation, Reduce, is_out_of_memory, no_room, overflow
+from mechkit.engine.interface import (
+    Engine,
+    Forced,
+    Generation,
+    Reduce,
+    forced_tokens,
+    is_out_of_memory,
+    no_room,
+    overflow,
+)
 from mechkit.engine.sites import Site
 from mechkit.models.tokens import Ids
 from mechkit.progress import track
@@ -23,15 +32,16 @@ class PlainEngine(Engine):
         variants: Sequence[Variant],
         sites: Sequence[Site],
         *,
-        then: Ids = (),
+        then: Forced = (),
         reduce: Reduce | None = None,
         keep_prefix: bool = False,
     ) -> dict[Site, Tensor]:
-        self._check(prompts, variants, sites, len(then))
+        forced = forced_tokens(then, len(prompts))
+        self.check(prompts, variants, sites, forced.shape[1])
         runs: dict[Site, list[Tensor]] = {site: [] for site in sites}
         for number, prompt in enumerate(track(prompts, "prompts")):
             for variant in variants:
-                _, seen = self.forward(prompt, then, variant, number, sites)
+                _, seen = self.forward(prompt, tuple(forced[number].tolist()), variant, number, sites)
                 for site, values in runs.items():
                     if not seen[site].isfinite().all():
                         raise overflow()
@@ -43,7 +53,7 @@ class PlainEngine(Engine):
 
     def _generate(self, job: Generation) -> list[list[Ids]]:
         prompts, variants, max_new_tokens, settled = job
-        self._check(prompts, variants, (), max_new_tokens - 1)
+        self.check(prompts, variants, (), max_new_tokens - 1)
 
         def continuation(number: int, variant: Variant) -> Ids:
             output: Ids = ()
@@ -57,6 +67,13 @@ class PlainEngine(Engine):
             return output
 
         return [[continuation(n, v) for v in variants] for n in track(range(len(prompts)), "prompts")]
+
+    def log_probs(self, prompt: Ids, then: Ids, variant: Variant, number: int) -> Tensor:
+        """[vocabulary], from the model's own next-token logits. A hook may have masked some with -inf."""
+        logits, _ = self.forward(prompt, then, variant, number, ())
+        if not logits.max().isfinite():
+            raise overflow()
+        return logits.float().log_softmax(-1)
 
     @torch.no_grad()
     def forward(

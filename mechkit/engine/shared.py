@@ -11,7 +11,16 @@ from torch import Tensor
 from mechkit.engine.blocks import Blocks
 from mechkit.engine.branches import Branches
 from mechkit.engine.edits import Variant
-from mechkit.engine.interface import Engine, Generation, Reduce, is_out_of_memory, no_room, overflow
+from mechkit.engine.interface import (
+    Engine,
+    Forced,
+    Generation,
+    Reduce,
+    forced_tokens,
+    is_out_of_memory,
+    no_room,
+    overflow,
+)
 from mechkit.engine.pool import PrefixPool
 from mechkit.engine.prefill import Prefill, Prefix
 from mechkit.engine.runs import Runs
@@ -41,11 +50,13 @@ class SharedPrefixEngine(Engine):
         variants: Sequence[Variant],
         sites: Sequence[Site],
         *,
-        then: Ids = (),
+        then: Forced = (),
         reduce: Reduce | None = None,
         keep_prefix: bool = False,
     ) -> dict[Site, Tensor]:
-        self._check(prompts, variants, sites, len(then))
+        forced = forced_tokens(then, len(prompts))
+        positions = 1 + forced.shape[1]
+        self.check(prompts, variants, sites, positions - 1)
         depth = 1 + max((site.layer for site in sites), default=0)
         runs = Runs.of([(prompts, variants)], depth)
         results: dict[Site, Tensor] = {}
@@ -53,24 +64,24 @@ class SharedPrefixEngine(Engine):
 
         def work(branches: Branches) -> None:
             number = torch.as_tensor(branches.runs.number, device=self.device)
-            for position in range(1 + len(then)):
+            for position in range(positions):
                 if position:
-                    branches.feed(np.full(len(number), then[position - 1]), np.ones(len(number), dtype=bool))
+                    branches.feed(forced[branches.runs.row, position - 1], np.ones(len(number), dtype=bool))
                 for site, x in branches.step(sites).items():
                     finite.logical_and_(x.isfinite().all())  # Before `reduce`, which could hide a NaN.
                     x = reduce(x) if reduce else x
                     if site not in results:
-                        results[site] = x.new_empty(len(runs), 1 + len(then), x.shape[-1])
+                        results[site] = x.new_empty(len(runs), positions, x.shape[-1])
                     results[site][number, position] = x
 
-        self._in_batches(runs, work, depth, np.array([1 + len(then)]), len(sites), keep_prefix)
+        self._in_batches(runs, work, depth, np.array([positions]), len(sites), keep_prefix)
         if not finite:
             raise overflow()
         return {site: results[site].unflatten(0, (len(prompts), len(variants))) for site in sites}
 
     def generate_all(self, jobs: Sequence[Generation], *, keep_prefix: bool = False) -> list[list[list[Ids]]]:
         for job in jobs:
-            self._check(job.prompts, job.variants, (), job.max_new_tokens - 1)
+            self.check(job.prompts, job.variants, (), job.max_new_tokens - 1)
         runs = Runs.of([(job.prompts, job.variants) for job in jobs], len(self._blocks))
         outputs: list[Ids] = [()] * len(runs)
 

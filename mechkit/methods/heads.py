@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
+from mechkit.arrays import as_indices, as_plain, as_tensor
 from mechkit.errors import InputError
 
 Head = tuple[int, int]
@@ -14,6 +15,9 @@ Head = tuple[int, int]
 
 def top_heads(scores: Tensor, count: int, *, first_layer: int = 0) -> list[Head]:
     """The `count` highest of `scores` [layers, heads], highest first. Row 0 is `first_layer`."""
+    scores, count, first_layer = as_tensor(scores, "scores"), int(count), int(first_layer)
+    if scores.ndim != 2:
+        raise InputError(f"scores is {list(scores.shape)}; expected [layers, heads], so average over prompts")
     order = scores.flatten().argsort(descending=True, stable=True)[:count].tolist()
     return [(first_layer + index // scores.shape[1], index % scores.shape[1]) for index in order]
 
@@ -22,6 +26,8 @@ def matched_random_heads(
     chosen: Sequence[Head], layers: int, heads: int, rng: np.random.Generator
 ) -> tuple[list[Head], int]:
     """As many other heads in each layer as `chosen` has, and how many had to come from the nearest layers."""
+    chosen = [(layer, head) for layer, head in (as_indices(pair, "a head") for pair in as_plain(chosen))]
+    layers, heads = int(layers), int(heads)
     if 2 * len(chosen) > layers * heads:
         raise InputError(f"a model of {layers * heads} heads has too few to match {len(chosen)} of them")
     free = {

@@ -1,29 +1,35 @@
 """Leave-one-group-out logistic probes."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor
 
+from mechkit.arrays import as_plain, as_tensor
 from mechkit.errors import InputError
 from mechkit.methods.logistic import NUMBERS_AT_ONCE, Dense, fitted_logits, held_out_logits
 
 
 def probe_accuracy(
     features: Tensor,
-    labels: Sequence[int] | Tensor,
-    groups: Sequence[int] | Tensor,
+    labels: Sequence[Hashable] | Tensor,
+    groups: Sequence[Hashable] | Tensor,
     *,
     c: float = 0.01,
     scale: str = "all_rows",
 ) -> Tensor:
     """[layers]: the held-out accuracy of L2 logistic regression on `features` [rows, layers, width].
 
-    `labels` [rows] are 0 or 1. Rows with one value of `groups` [rows] are held out together. `c` is as in
-    scikit-learn. Features are standardised over `all_rows`, `in_fold` over the training rows, or `none`.
+    `labels` [rows] take two values. Rows with one value of `groups` [rows] are held out together. Both may
+    be names. `c` is as in scikit-learn. Features are standardised over `all_rows`, `in_fold` over the
+    training rows, or `none`.
     """
-    margins = held_out_margins(features, labels, groups, c=c, scale=scale)
-    return ((margins > 0) == torch.as_tensor(labels, device=margins.device).bool()).double().mean(1)
+    classes, folds = _numbered(labels), _numbered(groups)
+    margins = held_out_margins(
+        as_tensor(features, "features").detach(), classes, folds, c=float(c), scale=scale
+    )
+    return ((margins > 0) == torch.as_tensor(classes, device=margins.device).bool()).double().mean(1)
 
 
 def held_out_margins(
@@ -41,7 +47,7 @@ def held_out_margins(
     fold = torch.as_tensor(groups, device=features.device).unique(return_inverse=True)[1]
     if features.ndim != 3 or not len(features) == len(y) == len(fold) or y.unique().tolist() != [0, 1]:
         raise InputError(
-            "a probe takes features [rows, layers, width], and a 0 or 1 and a group for each row"
+            "a probe takes features [rows, layers, width], and one of two labels and a group for each row"
         )
     if scale not in ("all_rows", "in_fold", "none") or int(fold.max()) == 0:
         raise InputError("a probe needs two groups, and scale must be all_rows, in_fold or none")
@@ -64,6 +70,18 @@ def held_out_margins(
         return torch.stack([own_scaling(layer) for layer in layers])
     at_once = max(1, NUMBERS_AT_ONCE // (len(y) * len(folds)))
     return torch.cat([shared_scaling(x) for x in layers.split(at_once)])
+
+
+def _numbered(values: Sequence[Hashable] | Tensor) -> list[int]:
+    """From 0, in sorted order where they have one."""
+    plain = [as_plain(value) for value in as_plain(values)]
+    if any(value != value for value in plain):
+        raise InputError("a probe's labels or groups hold NaN; drop those rows")
+    distinct = list(dict.fromkeys(plain))
+    with contextlib.suppress(TypeError):
+        distinct = sorted(distinct)
+    number = {value: n for n, value in enumerate(distinct)}
+    return [number[value] for value in plain]
 
 
 def _standardised(x: Tensor, weights: Tensor) -> Tensor:

@@ -134,10 +134,16 @@ def _used_by(code: str, present: Sequence[str]) -> list[str]:
 def _stated(path: Path) -> dict[str, Any]:
     """Empty for a missing or damaged file, which the loader will explain."""
     try:
-        stated = json.loads(path.read_bytes())
+        stated = _parsed(path, file_state(path))
     except (FileNotFoundError, ValueError):
         return {}
     return stated if isinstance(stated, dict) else {}
+
+
+@functools.lru_cache(16)
+def _parsed(path: Path, state: tuple[int, ...]) -> Any:
+    """Remembered, as each measurement checks the folder, and Gemma's tokenizer_config.json is a megabyte."""
+    return json.loads(path.read_bytes())
 
 
 def _likely_subsets(oldest_first: Sequence[str]) -> Iterator[Iterable[str]]:

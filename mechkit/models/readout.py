@@ -89,6 +89,13 @@ class Readout:
         best = (_largest(self._finish(self._unembed_each_step(piece))) for piece in pieces)
         return torch.cat([torch.where(logit.isfinite(), token, -1) for logit, token in best])
 
+    def own_log_probs(self, residual: Tensor, targets: Tensor) -> Tensor:
+        """[..., width] to [...]: the log-probability of each row's own token in `targets` [...]."""
+        at_once = self._rows_at_once(residual.device) // 4
+        pieces = zip(residual.flatten(0, -2).split(at_once), targets.flatten().split(at_once), strict=True)
+        chosen = [self.logits(x).float().log_softmax(-1).gather(1, ids[:, None]) for x, ids in pieces]
+        return torch.cat(chosen).view(targets.shape)
+
     def log_probs(self, residual: Tensor, tokens: Sequence[int]) -> Tensor:
         """[..., width] to log-probabilities [..., tokens], in fp32."""
         # Smaller pieces, as each is copied on its way to a log-probability.

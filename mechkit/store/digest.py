@@ -1,6 +1,5 @@
 """Stable digests of the things that cache keys are made of."""
 
-import ast
 import dataclasses
 import functools
 import hashlib
@@ -9,8 +8,6 @@ from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
-
-PACKAGE = Path(__file__).parents[1]
 
 
 def digest(*parts: Any) -> str:
@@ -52,30 +49,6 @@ def file_state(path: Path) -> tuple[int, ...]:
     """Changed by any write: that moves a file's ctime, even if it restores the mtime."""
     stat = path.stat()
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino
-
-
-@functools.cache
-def code_digest(*parts: str) -> str:
-    """The version of these files or folders of mechkit. Comments, docstrings and layout do not count.
-
-    Derived and not declared, because a forgotten bump would let a guard pass on stale numbers.
-    """
-    roots = [PACKAGE / part for part in parts]
-    files = [file for root in roots for file in (sorted(root.rglob("*.py")) if root.is_dir() else [root])]
-    return digest([_without_prose(file) for file in files])
-
-
-def _without_prose(file: Path) -> str:
-    tree = ast.parse(file.read_bytes())
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
-            # Not only the first statement: fields have docstrings too.
-            node.body = [s for s in node.body if not (isinstance(s, ast.Expr) and _is_text(s.value))]
-    return ast.dump(tree)
-
-
-def _is_text(node: ast.expr) -> bool:
-    return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
 @functools.cache

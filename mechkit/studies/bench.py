@@ -35,6 +35,7 @@ class Bench:
         self.resident: str | None = None
         """The name of the checkpoint whose model is loaded."""
         self._engine: Engine | None = None
+        self._gave_away = False
 
     def engine(self, name: str, start: Callable[[], Engine]) -> Engine:
         if self._engine is None or self.resident != name:
@@ -44,11 +45,17 @@ class Bench:
             self.model_loads += 1
         return self._engine
 
+    def give_away(self) -> None:
+        """The loaded model now belongs to a test. Whoever asks next gets a new one."""
+        self._engine = self.resident = None
+        self._gave_away = True
+
     def unload(self) -> None:
-        if self._engine is not None:
+        if self._engine is not None or self._gave_away:
             import torch
 
             self._engine = self.resident = None
+            self._gave_away = False
             self.store.release()
             gc.collect()
             if self.placement.kind == "cuda":

@@ -15,10 +15,13 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from mechkit.engine.edits import Variant
+    from mechkit.engine.interface import Engine
 
     Tensors = dict[str, Tensor]
 
 P = ParamSpec("P")
+
+_RESIDUALS_AT_ONCE = 2**14
 
 
 def _cached(
@@ -71,24 +74,39 @@ def logit_gaps(
 
     engine = specimen.engine
     answers = sorted({answer for pair in pairs for answer in pair})
+    if any(len(answer) > 1 for answer in answers):
+        first, second = (_log_probs(engine, prompts, side, variants) for side in zip(*pairs, strict=True))
+        return {"gaps": first - second}
 
-    def final(reduce: Callable[[Tensor], Tensor], then: Ids = ()) -> Tensor:
-        found = engine.capture(prompts, variants, [engine.final], then=then, reduce=reduce, keep_prefix=True)
-        return found[engine.final]
-
-    def log_prob(answer: Ids) -> Tensor:
-        by_position = final(lambda x: engine.readout.log_probs(x, answer), answer[:-1])
-        return by_position.diagonal(dim1=-2, dim2=-1).sum(-1)
-
-    if all(len(answer) == 1 for answer in answers):
-        scores = final(lambda x: engine.readout.token_logits(x, [token for (token,) in answers]))[:, :, 0]
-    else:
-        scores = torch.stack([log_prob(answer) for answer in answers], dim=-1)
-    columns = torch.tensor(
-        [[answers.index(answer) for answer in pair] for pair in pairs], device=scores.device
-    )
-    chosen = scores.gather(-1, columns[:, None].expand(len(prompts), len(variants), 2))
+    column = {token: n for n, (token,) in enumerate(answers)}
+    logits = functools.partial(engine.readout.token_logits, tokens=list(column))
+    scores = engine.capture(prompts, variants, [engine.final], reduce=logits, keep_prefix=True)[engine.final]
+    columns = torch.tensor([[column[token] for (token,) in pair] for pair in pairs], device=scores.device)
+    chosen = scores[:, :, 0].gather(-1, columns[:, None].expand(len(prompts), len(variants), 2))
     return {"gaps": chosen[..., 0] - chosen[..., 1]}
+
+
+def _log_probs(
+    engine: Engine, prompts: Sequence[Ids], answers: Sequence[Ids], variants: Sequence[Variant]
+) -> Tensor:
+    """[prompts, variants]: the summed log-probability of one answer, or of each prompt's own."""
+    import torch
+
+    longest = max(map(len, answers))
+    # No token attends to the padding that follows it.
+    padded = [answer + answer[-1:] * (longest - len(answer)) for answer in answers]
+    targets = torch.tensor(padded, device=engine.device)[:, None]
+    padding = torch.tensor([[n >= len(a) for n in range(longest)] for a in answers], device=engine.device)
+
+    def summed(some: Sequence[Variant]) -> Tensor:
+        then = [ids[:-1] for ids in padded]
+        final = engine.capture(prompts, some, [engine.final], then=then, keep_prefix=True)[engine.final]
+        by_position = engine.readout.own_log_probs(final, targets.expand(final.shape[:-1]))
+        return by_position.masked_fill(padding[:, None], 0).sum(-1)
+
+    engine.check(prompts, variants, (), longest - 1)
+    at_once = max(1, _RESIDUALS_AT_ONCE // (len(prompts) * longest))
+    return torch.cat([summed(variants[n : n + at_once]) for n in range(0, len(variants), at_once)], dim=1)
 
 
 @_cached

@@ -6,7 +6,7 @@ import functools
 import re
 import subprocess
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mechkit import progress
 from mechkit.errors import CheckpointError, MechkitError
@@ -15,9 +15,11 @@ from mechkit.models.allocator import reuse_freed_memory
 from mechkit.models.checkpoint import Checkpoint, resolve
 from mechkit.models.devices import activation_budget
 from mechkit.models.download_ahead import download_ahead
+from mechkit.models.isolation import undisturbed
 from mechkit.models.shape import Shape, load_config, shape_of
 from mechkit.models.tokens import Tokens
-from mechkit.store.digest import code_digest, digest, library_versions
+from mechkit.store.code import code_digest
+from mechkit.store.digest import digest, library_versions
 from mechkit.studies.bench import Bench
 
 if TYPE_CHECKING:
@@ -25,14 +27,9 @@ if TYPE_CHECKING:
 
     from mechkit.engine.interface import Engine
 
-_MODEL_CODE = ("architecture", "loading", "matmul", "readout", "shape", "tokens")
-_PRIMITIVE_CODE = (
-    *(f"models/{name}.py" for name in _MODEL_CODE),
-    "engine",
-    "methods/matching.py",
-    "methods/spelling.py",
-    "studies/primitives.py",
-)
+T = TypeVar("T")
+
+PRIMITIVE_CODE = "studies/primitives.py"
 _MODEL_RUNS = ("activations", "logit_gaps", "outcomes")
 _CHECK_PROMPT = "The quick brown fox jumps over the lazy dog, and then it"
 
@@ -59,11 +56,11 @@ class Specimen:
                 checkpoint.weight_patterns()
             return shape
 
-        return self.bench.store.record(self.key("shape", self.bench.trusted), Shape, read)
+        return self.record(self.key("shape", self.bench.trusted), Shape, read)
 
     @functools.cached_property
     def tokens(self) -> Tokens:
-        return Tokens.load(self.checkpoint, self.shape.context)
+        return self._of_these_files(lambda: Tokens.load(self.checkpoint, self.shape.context))
 
     @functools.cached_property
     def speller(self) -> Speller:
@@ -71,14 +68,14 @@ class Specimen:
 
     @property
     def vocabulary_digest(self) -> str:
-        return self.bench.store.record(self.key("vocabulary"), str, lambda: self.tokens.vocabulary_digest())
+        return self.record(self.key("vocabulary"), str, lambda: self.tokens.vocabulary_digest())
 
     @property
     def engine(self) -> Engine:
         if self._load_failure:
             raise self._load_failure.with_traceback(None)
         try:
-            return self.bench.engine(self.name, self._start)
+            return self.bench.engine(self.name, self._cleanly(self._start))
         except MechkitError as error:
             # Loading it again for each claim would take minutes to say the same.
             self._load_failure = type(error)(str(error))
@@ -87,8 +84,11 @@ class Specimen:
     def key(self, step: str, *parts: Any) -> str:
         """A cache entry's name. Beside `parts` it covers the weights and the code that runs them."""
         placement = self.bench.placement
-        stack = library_versions(), code_digest(*_PRIMITIVE_CODE), placement.kind, placement.dtype
+        stack = library_versions(), code_digest(PRIMITIVE_CODE), placement.kind, placement.dtype
         return f"{self._owner}/{step}/{digest(self.checkpoint.identity, stack, parts)}"
+
+    def record(self, key: str, kind: type[T], compute: Callable[[], T]) -> T:
+        return self.bench.store.record(key, kind, self._cleanly(compute))
 
     def tensors(self, key: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
         import torch
@@ -97,7 +97,7 @@ class Specimen:
             raise self._failures[key].with_traceback(None)
         device = torch.device(self.bench.placement.device)
         try:
-            return self.bench.store.tensors(key, compute, device, activation_budget(device))
+            return self.bench.store.tensors(key, self._cleanly(compute), device, activation_budget(device))
         except MechkitError as error:
             self._failures[key] = type(error)(str(error))
             raise
@@ -111,6 +111,23 @@ class Specimen:
             return False
         self._download = download_ahead(weights)
         return True
+
+    def _cleanly(self, compute: Callable[[], T]) -> Callable[[], T]:
+        """So that what it gives depends on nothing but its key."""
+
+        def clean() -> T:
+            with undisturbed(self.bench.placement.kind):
+                return self._of_these_files(compute)
+
+        return clean
+
+    def _of_these_files(self, compute: Callable[[], T]) -> T:
+        """Also after an error, which a half-written file may have caused."""
+        self.checkpoint.refuse_if_changed()
+        try:
+            return compute()
+        finally:
+            self.checkpoint.refuse_if_changed()
 
     @functools.cached_property
     def _owner(self) -> str:
@@ -132,7 +149,16 @@ class Specimen:
                 weights.fetch_weights()
         self.bench.before_work()
         model = load_model(self.checkpoint, self.bench.placement)
+        if self.checkpoint.contents or weights.contents:
+            _leave_the_files(model)
         return start_engine(model, self.name, prompt, self.tokens.tokenizer.eos_token_id)
+
+
+def _leave_the_files(model: Any) -> None:
+    """Memory-mapped weights would change with their file, and kill the process if it were cut short."""
+    for weight in (*model.parameters(), *model.buffers()):
+        if weight.is_cpu:
+            weight.data = weight.data.clone()
 
 
 def check_pair(tuned: Specimen, base: Specimen) -> None:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from mechkit.models.allocator import return_freed_memory
-from mechkit.store.digest import code_digest
+from mechkit.store.code import code_digest
 from mechkit.studies.protocol import CHOICES, Protocol, Sizes
 from mechkit.studies.specimen import Specimen
 
@@ -72,12 +72,13 @@ class Step(Generic[D, R]):
         self.study = function.__module__.split(".")[-2]
         self.name = f"{self.study}.{function.__name__}"
         self.fields = fields_of(*uses)
+        self.code = f"studies/{self.study}", "inputs"
+        """With their imports. A step calls its data's methods without importing their module."""
 
     def __call__(self, study: Study[D]) -> R:
         choices = {name: getattr(study.protocol, name) for name in self.fields}
         borrowed = study.template_of and study.template_of.checkpoint.identity
-        # The folder of the step's own study, and what all studies share.
-        code = code_digest("methods", "studies/steps.py", f"studies/{self.study}")
+        code = code_digest(*self.code)
         key = study.specimen.key(self.name, code, study.data, study.sizes, choices, borrowed)
 
         def compute() -> R:
@@ -87,7 +88,7 @@ class Step(Generic[D, R]):
         return self._fetch(study.specimen, key, compute)
 
     def _fetch(self, specimen: Specimen, key: str, compute: Callable[[], R]) -> R:
-        return specimen.bench.store.record(key, self.record_type, compute)
+        return specimen.record(key, self.record_type, compute)
 
     @functools.cached_property
     def record_type(self) -> type[R]:

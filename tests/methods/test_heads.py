@@ -43,3 +43,11 @@ def test_every_other_head_of_the_layer_can_be_drawn():
 def test_a_model_with_too_few_heads_is_refused():
     with pytest.raises(InputError, match="too few"):
         draw([(0, 0), (0, 1), (0, 2)], layers=1)
+
+
+@pytest.mark.parametrize("container", [np.array, torch.tensor, list])
+def test_heads_and_scores_may_come_in_any_container(container):
+    assert top_heads(container([[0.0, 3.0], [2.0, 1.0]]), np.int64(2)) == [(0, 1), (1, 0)]
+    for seed in range(5):
+        drawn = matched_random_heads(container([[0, 1], [1, 0]]), 2, 2, np.random.default_rng(seed))
+        assert drawn == ([(0, 0), (1, 1)], 0)

@@ -113,3 +113,19 @@ def test_a_malformed_problem_is_refused(change):
 def test_each_surface_baseline_sees_its_own_kind_of_giveaway(first, second, telling):
     found = surface_accuracies([first] * 6 + [second] * 6, [1] * 6 + [0] * 6, [*range(6)] * 2)
     assert found == {name: 1.0 if name in telling else 0.5 for name in ("tfidf", "length", "pronouns")}
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        lambda values: [f"name {value}" for value in values],
+        lambda values: np.array([f"name {value}" for value in values]),
+        lambda values: [(None, value) if value else "first" for value in values.tolist()],
+        lambda values: list(torch.from_numpy(values) * 2 - 1),
+    ],
+    ids=["names", "array of names", "mixed", "tensor scalars"],
+)
+def test_labels_and_groups_may_be_of_any_kind(named):
+    x = features("wide")
+    theirs = [((scikit_margins(x[:, n], 0.01, "all_rows") > 0) == LABELS).mean() for n in range(2)]
+    assert probe_accuracy(x, named(LABELS), named(GROUPS), c=np.float32(0.01)).tolist() == theirs

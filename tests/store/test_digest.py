@@ -2,21 +2,7 @@ import pytest
 import torch
 
 from mechkit.engine.edits import Add, Replace
-from mechkit.store import digest as digests
-from mechkit.store.digest import code_digest, digest
-
-CODE = 'class A:\n    size: int = 1\n    def f(self):\n        return "text"\n'
-WITH_PROSE = '''"""A module."""
-class A:
-    """A class."""
-
-    size: int = (1)  # A comment.
-    """A field."""
-
-    def f(self):
-        """A method."""
-        return 'text'
-'''
+from mechkit.store.digest import digest
 
 
 def test_whatever_differs_gets_another_digest():
@@ -36,15 +22,3 @@ def test_strides_and_the_order_of_keys_do_not_count():
 def test_a_value_without_a_stable_form_is_refused(value):
     with pytest.raises(TypeError, match="cannot be part of a cache key"):
         digest(value)
-
-
-def test_the_code_digest_ignores_prose_but_not_code(tmp_path, monkeypatch):
-    monkeypatch.setattr(digests, "PACKAGE", tmp_path)
-    (tmp_path / "part/inner").mkdir(parents=True)
-
-    def version(source):
-        (tmp_path / "part/inner/file.py").write_text(source)
-        return code_digest.__wrapped__("part")
-
-    assert version(CODE) == version(WITH_PROSE)
-    assert len({version(s) for s in (CODE, CODE.replace("1", "2"), CODE.replace("text", "word"))}) == 3

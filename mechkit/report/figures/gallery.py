@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from mechkit.report.figures.plans import Plan, plans
 from mechkit.report.schema import Report
-from mechkit.store.digest import code_digest, digest
+from mechkit.store.code import code_digest
+from mechkit.store.digest import digest
 from mechkit.store.files import write_atomically
 from mechkit.store.store import Store
 
