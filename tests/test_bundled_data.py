@@ -5,8 +5,11 @@ import json
 import re
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+
+from fixtures import testbeds
 
 DATA = Path(__file__).parents[1] / "fixtures" / "data"
 TELLINGS = ("sympathetic", "condemning", "abstract")
@@ -138,6 +141,21 @@ def test_shared_answers_form_separate_categories(task):
     assert 8 <= len(sizes) <= 12
     assert min(sizes.values()) >= 5
     assert not sizes.keys() & {word for row in rows for word in alternatives(row)}
+
+
+def test_the_probe_set_has_far_more_categories_than_a_top_ten():
+    rows = read_table("probe_pairs.csv")
+    sizes = Counter(row["output"] for row in rows)
+    assert (len(sizes), set(sizes.values()), len({row["input"] for row in rows})) == (36, {4}, 144)
+
+
+@pytest.mark.parametrize(("kept", "probed"), [(80, 144), (79, 0)])
+def test_the_probe_set_serves_the_bundled_hypernym_task_alone(tmp_path, kept, probed):
+    assert {task.name for task in testbeds.bundled_tasks() if task.probe_pairs} == {"hypernym"}
+    lines = [",".join(row.values()) for row in pairs_of("hypernym")[:kept]]
+    (file := tmp_path / "mine.csv").write_text("\n".join([",".join(PAIRS[0]), *lines]))
+    _, (task,) = testbeds.steering_tasks(SimpleNamespace(settings=SimpleNamespace(tasks=file, path=Path)))
+    assert len(task.probe_pairs) == probed
 
 
 def test_eight_templates_a_task():

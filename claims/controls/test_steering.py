@@ -8,7 +8,7 @@ from mechkit.studies.steering.cells import Cells
 
 @claim(
     "controls.steering-beats-random",
-    rule="mean IID minus that of norm-matched random vectors, given the same sweep, ≥ 0.05",
+    rule="mean steered accuracy minus that of norm-matched random vectors, given the same sweep, ≥ 0.05",
     scope="each",
     tolerance=ALL_TASKS,
 )
@@ -19,7 +19,7 @@ def test_vectors_beat_noise(random_vector_cells: Cells, expect: Expect) -> None:
 
 @claim(
     "controls.steering-beats-wrong-task",
-    rule="mean IID minus that of another task's norm-matched vector, given the same sweep, ≥ 0.05",
+    rule="mean steered accuracy minus that of another task's norm-matched vector, swept alike, ≥ 0.05",
     scope="each",
     tolerance=ALL_TASKS,
 )
@@ -54,9 +54,10 @@ def test_lens_beats_chance(lens_chance_cells: Cells, expect: Expect) -> None:
 
 @claim(
     "controls.probe-positive-control",
-    rule="share of the logit lens's decodable cells that the MLP probe decodes ≥ 0.5",
+    rule="of the lens's decodable cells on which the MLP probe could succeed, the share it decodes ≥ 0.5",
     scope="each",
     gates=[LENS_READS],
+    revision=2,
 )
 def test_probe_reads_what_the_lens_reads(decoder_cells: Cells, expect: Expect) -> None:
     """The MLP probe can read what is known to be there."""

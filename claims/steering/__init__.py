@@ -1,3 +1,3 @@
-"""A published range runs over the paper's six checkpoints. IID: steered by the template's own vector."""
+"""A published range runs over the paper's six checkpoints."""
 
 PAPER = "Steerable but Not Decodable"

@@ -2,38 +2,48 @@
 
 from claims.gates import LENS_READS, VECTORS_STEER
 from claims.steering import PAPER
-from claims.tolerances import BEST_TEMPLATE, ONE_TASK
+from claims.tolerances import ALL_TASKS, BEST_TEMPLATE, ONE_TASK
 from mechkit import Expect, claim
 from mechkit.studies.steering.cells import Cells
-from mechkit.studies.steering.tuned import Dialects, TunedLens, Vocabulary
+from mechkit.studies.steering.dialect import Dialects
+from mechkit.studies.steering.tuned import TunedLens
+from mechkit.studies.steering.vocabulary import StrongVectors, Vocabulary
+
+
+def _note_the_control(cells: Cells, expect: Expect) -> None:
+    if count := cells.no_better_than_random:
+        expect.note(f"Counted as not steerable, as they are not shown to beat random vectors: {count} cells.")
 
 
 @claim(
     "steering.sand-exists",
     source=f"{PAPER}, Table 5",
-    rule="SAND share of cells ≥ 0.05",
+    rule="SAND share of cells (a task on a checkpoint) ≥ 0.05",
     published="10 of 72",
     scope="all",
     gates=[VECTORS_STEER],
+    revision=2,
 )
 def test_some_cells_steer_unread(whole_pool: None, lens_cells: Cells, expect: Expect) -> None:
-    """Some tasks can be steered although the logit lens never reads their answer."""
+    """Some tasks are steerable and not decodable (SAND): the logit lens never reads their answer."""
     expect.note(f"The 2×2 matrix: {lens_cells.matrix_in_words}.")
+    _note_the_control(lens_cells, expect)
     expect(lens_cells.share_of("steerable only")).at_least(0.05)
 
 
 @claim(
     "steering.largest-gap",
     source=f"{PAPER}, §5.1",
-    rule="largest best-template IID minus lens ≥ 0.5",
+    rule="largest lead of the best template's steered accuracy over the lens, in a steerable cell, ≥ 0.5",
     published="0.91; 0.919 from Table 29",
     scope="all",
     tolerance=BEST_TEMPLATE,
     gates=[VECTORS_STEER],
+    revision=2,
 )
 def test_steering_can_far_exceed_the_lens(whole_pool: None, lens_cells: Cells, expect: Expect) -> None:
     """In some cell, steering far exceeds what the lens reads."""
-    expect(lens_cells.largest_gap).at_least(0.5)
+    expect(lens_cells.largest_steered_gap).at_least(0.5)
 
 
 @claim(
@@ -43,24 +53,28 @@ def test_steering_can_far_exceed_the_lens(whole_pool: None, lens_cells: Cells, e
     published="3 of 72",
     scope="all",
     gates=[VECTORS_STEER],
+    revision=2,
 )
 def test_the_converse_is_rare(whole_pool: None, lens_cells: Cells, expect: Expect) -> None:
     """Few tasks can be read and not steered."""
+    _note_the_control(lens_cells, expect)
     expect(lens_cells.share_of("decodable only")).at_most(0.10)
 
 
 @claim(
     "steering.steering-meets-lens",
     source=f"{PAPER}, §5.1",
-    rule="cells where the lens beats the best template's IID = 0",
+    rule="cells where the lens beats the best template's steered accuracy = 0",
     published="stated 0; Table 29 has 12",
     scope="all",
     gates=[VECTORS_STEER],
+    revision=2,
 )
 def test_the_lens_never_beats_steering(whole_pool: None, lens_cells: Cells, expect: Expect) -> None:
     """In no cell does the lens read more than steering achieves."""
-    others = lens_cells.lens_wins(without="sentiment_flip")
-    expect.note(f"Without sentiment_flip, the lens beats steering in {others.value} of {others.n} cells.")
+    wins = lens_cells.lens_wins(without="sentiment_flip").value
+    others = sum(row["task"] != "sentiment_flip" for row in lens_cells.rows)
+    expect.note(f"Without sentiment_flip, the lens beats steering in {wins} of {others} cells.")
     expect(lens_cells.lens_wins()).equals(0)
 
 
@@ -72,6 +86,7 @@ def test_the_lens_never_beats_steering(whole_pool: None, lens_cells: Cells, expe
     scope="all",
     tolerance=ONE_TASK,
     gates=[VECTORS_STEER],
+    revision=2,
 )
 def test_steering_comes_before_reading(whole_pool: None, lens_cells: Cells, expect: Expect) -> None:
     """A vector works best long before the lens first reads the answer."""
@@ -85,11 +100,12 @@ def test_steering_comes_before_reading(whole_pool: None, lens_cells: Cells, expe
     published="13 of 14",
     scope="all",
     gates=[VECTORS_STEER],
+    revision=2,
 )
 def test_gaps_persist_under_the_tuned_lens(
     whole_pool: None, lens_and_tuned_cells: Cells, expect: Expect
 ) -> None:
-    """What the logit lens cannot read, the tuned lens cannot either."""
+    """Where a task steers and the logit lens cannot read it (SAND), the tuned lens cannot either."""
     expect(lens_and_tuned_cells.sand_persisting).at_least(0.90)
 
 
@@ -143,19 +159,35 @@ def test_correction_costs_readability(whole_pool: None, dialects: Dialects, expe
 )
 def test_vectors_do_not_point_at_answers(vocabulary: Vocabulary, expect: Expect) -> None:
     """Read through either lens, a vector does not point at the task's answers."""
-    expect(vocabulary.coherence).at_most(0.10)
+    expect(vocabulary.coherence_by_task).at_most(0.10)
+
+
+@claim(
+    "steering.strong-vectors-incoherent",
+    source=f"{PAPER}, §5.1",
+    rule="of vectors that steer above 0.90, share of the top 50 tokens that begin an answer ≤ 0.10",
+    published="0.003 to 0.035",
+    scope="each",
+    tolerance=ALL_TASKS,
+    gates=[VECTORS_STEER],
+    revision=2,
+)
+def test_strong_vectors_do_not_point_at_answers(strong_vectors: StrongVectors, expect: Expect) -> None:
+    """Even a vector that steers almost perfectly does not point at the task's answers."""
+    expect(strong_vectors.strong_coherence).at_most(0.10)
 
 
 @claim(
     "steering.probe-splits-sand",
     source=f"{PAPER}, Table 7",
-    rule="share of SAND cells that the MLP probe closes is in 0.2 to 0.8",
+    rule="of SAND cells on which the MLP probe could succeed, the share that it reads is in 0.2 to 0.8",
     published="5 of 10",
     scope="all",
     gates=[VECTORS_STEER, LENS_READS],
+    revision=2,
 )
 def test_probe_reads_some_sand_cells(whole_pool: None, lens_and_probe_cells: Cells, expect: Expect) -> None:
-    """A nonlinear probe reads some of the SAND cells, and not all."""
+    """A nonlinear probe reads some, and not all, of the steerable and not decodable (SAND) cells."""
     expect(lens_and_probe_cells.sand_closed_by_probe).between(0.2, 0.8)
 
 
@@ -167,11 +199,13 @@ def test_probe_reads_some_sand_cells(whole_pool: None, lens_and_probe_cells: Cel
     scope="each",
     tolerance=ONE_TASK,
     gates=[LENS_READS],
+    revision=2,
 )
 def test_control_vetoes_colours(probed_cells: Cells, expect: Expect) -> None:
     """The probe seems to read colours, but does as well on shuffled answers."""
-    expect(probed_cells.selectivity("object_color")).below(0.05)
-    expect(probed_cells.of_task("object_color", "mlp_real"), "real top-10").at_least(0.10)
+    selectivity, real = probed_cells.probed("object_color")
+    expect(selectivity).below(0.05)
+    expect(real, "real top-10").at_least(0.10)
 
 
 @claim(
@@ -182,8 +216,10 @@ def test_control_vetoes_colours(probed_cells: Cells, expect: Expect) -> None:
     scope="each",
     tolerance=ONE_TASK,
     gates=[LENS_READS],
+    revision=2,
 )
 def test_probe_reads_categories(probed_cells: Cells, expect: Expect) -> None:
     """The probe reads a word's category, beyond its control."""
-    expect(probed_cells.selectivity("hypernym")).at_least(0.05)
-    expect(probed_cells.of_task("hypernym", "mlp_real"), "real top-10").at_least(0.10)
+    selectivity, real = probed_cells.probed("hypernym")
+    expect(selectivity).at_least(0.05)
+    expect(real, "real top-10").at_least(0.10)

@@ -3,14 +3,14 @@
 from claims.gates import VECTORS_STEER
 from claims.steering import PAPER
 from claims.tolerances import ALL_TASKS, ONE_TASK
-from mechkit import Expect, claim
+from mechkit import Estimate, Expect, claim
 from mechkit.studies.steering.cells import Cells
 
 
 @claim(
     "steering.beats-zero-shot",
     source=f"{PAPER}, §4.1",
-    rule="mean IID minus mean zero-shot ≥ 0.10",
+    rule="mean steered accuracy minus mean zero-shot ≥ 0.10",
     published="+0.25 to +0.41",
     scope="each",
     tolerance=ALL_TASKS,
@@ -23,7 +23,7 @@ def test_steering_beats_no_help(zero_shot_cells: Cells, expect: Expect) -> None:
 @claim(
     "steering.rarely-destructive",
     source=f"{PAPER}, §4.1",
-    rule="share of (task, template) whose IID is below its own zero-shot ≤ 0.05",
+    rule="share of (task, template) that score lower steered than zero-shot ≤ 0.05",
     published="0 to 0.01",
     scope="each",
     tolerance=ONE_TASK,
@@ -37,7 +37,7 @@ def test_steering_rarely_harms(zero_shot_cells: Cells, expect: Expect) -> None:
 @claim(
     "steering.nears-five-shot",
     source=f"{PAPER}, Tables 10 to 12",
-    rule="mean IID minus mean 5-shot ≥ −0.10",
+    rule="mean steered accuracy minus mean 5-shot ≥ −0.10",
     published="−0.089 to +0.151",
     scope="each",
     tolerance=ALL_TASKS,
@@ -51,21 +51,26 @@ def test_vector_nearly_replaces_demonstrations(five_shot_cells: Cells, expect: E
 @claim(
     "steering.first-letter-steers",
     source=f"{PAPER}, §4.1",
-    rule="mean IID of first_letter ≥ 0.30",
+    rule="mean steered accuracy of first_letter ≥ 0.30; its gain over random vectors > 0, one-sided p < 0.05",
     published="0.36 to 0.78",
     scope="each",
     tolerance=ONE_TASK,
     gates=[VECTORS_STEER],
+    revision=2,
 )
-def test_first_letter_steers(steered_cells: Cells, expect: Expect) -> None:
-    """Naming a word's first letter can be steered."""
-    expect(steered_cells.of_task("first_letter", "iid_mean")).at_least(0.30)
+def test_first_letter_steers(random_vector_cells: Cells, expect: Expect) -> None:
+    """Naming a word's first letter can be steered, beyond what echoing the word earns any vector."""
+    expect(random_vector_cells.lowest("iid_mean", "first_letter")).at_least(0.30)
+    if control := random_vector_cells.against_random("first_letter"):
+        gain, p = control
+        expect(gain, "gain over random vectors").above(0)
+        expect(p, "p").below(0.05)
 
 
 @claim(
     "steering.morphology-strong",
     source=f"{PAPER}, §4.1",
-    rule="lower mean IID of past_tense and plural ≥ 0.75",
+    rule="lower mean steered accuracy of past_tense and plural ≥ 0.75",
     published="0.82 to 0.98",
     scope="each",
     tolerance=ONE_TASK,
@@ -73,13 +78,13 @@ def test_first_letter_steers(steered_cells: Cells, expect: Expect) -> None:
 )
 def test_morphology_steers_well(steered_cells: Cells, expect: Expect) -> None:
     """Past tenses and plurals steer very well."""
-    expect(min(steered_cells.of_task(task, "iid_mean") for task in ("past_tense", "plural"))).at_least(0.75)
+    expect(steered_cells.lowest("iid_mean", "past_tense", "plural")).at_least(0.75)
 
 
 @claim(
     "steering.negative-controls-weak",
     source=f"{PAPER}, Tables 10 to 12",
-    rule="higher mean IID of reverse_word and sentiment_flip ≤ 0.45",
+    rule="higher mean steered accuracy of reverse_word and sentiment_flip ≤ 0.45",
     published="0.05 to 0.39",
     scope="each",
     tolerance=ONE_TASK,
@@ -87,29 +92,29 @@ def test_morphology_steers_well(steered_cells: Cells, expect: Expect) -> None:
 )
 def test_hard_tasks_steer_poorly(steered_cells: Cells, expect: Expect) -> None:
     """Reversing a word and flipping a sentence steer poorly."""
-    expect(
-        max(steered_cells.of_task(task, "iid_mean") for task in ("reverse_word", "sentiment_flip"))
-    ).at_most(0.45)
+    expect(steered_cells.highest("iid_mean", "reverse_word", "sentiment_flip")).at_most(0.45)
 
 
 @claim(
     "steering.tracks-zero-shot",
     source=f"{PAPER}, §4.1",
-    rule="r(zero-shot, mean IID) over tasks ≥ 0.6",
+    rule="r(zero-shot, mean steered accuracy) over tasks ≥ 0.6",
     published="0.73 to 0.87",
     scope="each",
     tolerance=ONE_TASK,
     gates=[VECTORS_STEER],
 )
-def test_steering_follows_competence(zero_shot_cells: Cells, expect: Expect) -> None:
+def test_steering_follows_competence(zero_shot_and_random_cells: Cells, expect: Expect) -> None:
     """Steering works best on the tasks that the model can already do."""
-    expect(zero_shot_cells.against_steering("zero_shot")).at_least(0.6)
+    if isinstance(random := zero_shot_and_random_cells.random_against_zero_shot, Estimate):
+        expect.note(f"With random vectors in place of the real ones, r is {random.value:.2f}.")
+    expect(zero_shot_and_random_cells.against_steering("zero_shot")).at_least(0.6)
 
 
 @claim(
     "steering.instruct-helps",
     source=f"{PAPER}, Table 22",
-    rule="mean IID, tuned minus base, > 0",
+    rule="mean steered accuracy, tuned minus base, > 0",
     published="+0.07 to +0.21",
     scope="pair",
     tolerance=ALL_TASKS,

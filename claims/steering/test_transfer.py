@@ -1,4 +1,4 @@
-"""Does a vector work on other templates, and does its geometry say so? OOD: on another template."""
+"""Does a vector work on other templates, and does its geometry say so?"""
 
 from claims.gates import VECTORS_STEER
 from claims.steering import PAPER
@@ -19,7 +19,7 @@ from mechkit.studies.steering.transfer import Transfer
     gates=[VECTORS_STEER],
 )
 def test_vectors_transfer(transfer: Transfer, expect: Expect) -> None:
-    """A vector loses little on another template's prompts."""
+    """A vector loses little on another template's prompts (OOD) against its own template's (IID)."""
     expect(transfer.gap).at_least(-0.10)
 
 
@@ -33,7 +33,7 @@ def test_vectors_transfer(transfer: Transfer, expect: Expect) -> None:
     gates=[VECTORS_STEER],
 )
 def test_good_vectors_transfer_well(transfer: Transfer, expect: Expect) -> None:
-    """A vector that steers its own template well steers the others well."""
+    """A vector that steers its own template well (IID) steers the others well (OOD)."""
     expect(transfer.source_quality).at_least(0.7)
 
 
@@ -79,6 +79,21 @@ def test_cosine_adds_nothing_to_the_task(geometry: Geometry, expect: Expect) -> 
 
 
 @claim(
+    "steering.cosine-uninformative-within-tasks",
+    source=f"{PAPER}, §4.3 and Tables 16 to 18",
+    rule="mean over tasks of each task's own r(cosine, transfer): size ≤ 0.20",
+    published="−0.018 to +0.139",
+    scope="each",
+    tolerance=ONE_TASK,
+    gates=[VECTORS_STEER],
+    revision=2,
+)
+def test_cosine_predicts_little_within_tasks(geometry: Geometry, expect: Expect) -> None:
+    """Within one task, too, the cosine of two vectors says little about transfer between them."""
+    expect(geometry.cosine_r_within_tasks).between(-0.20, 0.20)
+
+
+@claim(
     "steering.task-explains-transfer",
     source=f"{PAPER}, Table 4",
     rule="R² of task identity ≥ 0.3",
@@ -95,20 +110,23 @@ def test_task_explains_transfer(geometry: Geometry, expect: Expect) -> None:
 @claim(
     "steering.dissociation-common",
     source=f"{PAPER}, Table 19",
-    rule="dissociation rate ≥ 0.25",
+    rule="share of pairs with a cosine above 0.80 that transfer below 0.40 is ≥ 0.25",
     published="0.35 to 0.78",
     scope="each",
     gates=[VECTORS_STEER],
+    revision=2,
 )
 def test_alike_vectors_often_fail(geometry: Geometry, expect: Expect) -> None:
     """Vectors that look alike often fail to transfer."""
+    if (overall := geometry.failure_rate) is not None:
+        expect.note(f"Of all pairs, alike or not, {overall:.0%} fail to transfer.")
     expect(geometry.dissociation_rate).at_least(0.25)
 
 
 @claim(
     "steering.pc1-uninformative",
     source=f"{PAPER}, Appendix H",
-    rule="r(PC1 share, mean IID) over tasks is not positive with p < 0.05",
+    rule="r(variance share of PC1, mean steered accuracy) over tasks is not positive with p < 0.05",
     published="Appendix H",
     scope="each",
     tolerance=ONE_TASK,

@@ -52,6 +52,8 @@ class Task:
     templates: tuple[Template, ...]
     max_new_tokens: int
     case_sensitive: bool
+    probe_pairs: tuple[Pair, ...] = ()
+    """For the MLP probe, where `pairs` have too few answers for a top 10 to miss any."""
 
 
 # Two of one style and one of another, so that transfer within and across styles can both be measured.

@@ -54,8 +54,11 @@ def over_inputs(
     with np.errstate(divide="ignore", invalid="ignore"):
         value = float(statistic(np.concatenate([x.mean(-1) for x in outcomes])[None])[0])
         draws = statistic(np.concatenate([resampled(x) for x in outcomes], axis=1))
-    low, high = np.percentile([value, *draws[np.isfinite(draws)]], [2.5, 97.5])
-    return widened(Estimate(value, n=total, unit="inputs"), (low, high))
+    found = Estimate(value, n=total, unit="inputs")
+    if not len(defined := draws[np.isfinite(draws)]):
+        return found
+    low, high = np.percentile(defined, [2.5, 97.5])
+    return widened(found, (low, high))
 
 
 def over_tasks_or_inputs(
@@ -71,13 +74,13 @@ def over_tasks_or_inputs(
 
 
 def mean_of_tasks(
-    values: Sequence[float], outcomes: Sequence[Sequence[float]] | None, ends: Interval, seed: int
+    values: Sequence[float], outcomes: Sequence[Array] | None, ends: Interval, seed: int
 ) -> Estimate:
     """Each of `values` is the mean of a task's `outcomes`, one for each input, where those are known."""
     found = dataclasses.replace(bootstrap_mean(values, seed=seed), unit="tasks")
     if outcomes is None or (len(values) >= ENOUGH_TASKS and has_width(found)):
         return widened(found) if has_width(found) else dataclasses.replace(found, interval=None)
-    by_input = over_inputs(lambda means: means.mean(1), [np.array([x], float) for x in outcomes], ends, seed)
+    by_input = over_inputs(lambda means: means.mean(1), [x[None] for x in outcomes], ends, seed)
     return dataclasses.replace(by_input, value=found.value)
 
 
@@ -119,7 +122,7 @@ def widened(estimate: Estimate, *intervals: Interval | None) -> Estimate:
     """With the least interval that holds its value, its own interval and these."""
     ends = [float(end) for each in (estimate.interval, *intervals) if each for end in (*each, estimate.value)]
     # What rounding leaves of a difference of 0 must not count as above it.
-    ends = [0.0 if abs(end) < 1e-12 else end for end in ends]
+    ends = [0.0 if abs(end) < 1e-12 else end for end in ends if math.isfinite(end)]
     return dataclasses.replace(estimate, interval=(min(ends), max(ends))) if ends else estimate
 
 
@@ -135,8 +138,9 @@ def weighted_mean(weights: Array, x: Array) -> Array:
 def weighted_r(weights: Array, x: Array, y: Array) -> Array:
     """Pearson's r; NaN where either is constant."""
     a, b = (each - weighted_mean(weights, each)[:, None] for each in (x, y))
-    spreads = np.sqrt([weighted_mean(weights, each * each) for each in (a, b)])
-    return np.where(spreads.min(0) > 1e-12, weighted_mean(weights, a * b) / spreads.prod(0), np.nan)
+    first, second = (np.sqrt(weighted_mean(weights, each * each)) for each in (a, b))
+    varies = np.minimum(first, second) > 1e-12
+    return np.where(varies, weighted_mean(weights, a * b) / (first * second), np.nan)
 
 
 def weighted_max(weights: Array, x: Array) -> Array:

@@ -3,9 +3,10 @@
 from mechkit.methods.estimate import Estimate
 from mechkit.studies.protocol import Protocol
 from mechkit.studies.steering.cells import Cells
+from mechkit.studies.steering.dialect import Dialects
 from mechkit.studies.steering.geometry import Dissociation, Geometry
 from mechkit.studies.steering.transfer import Transfer
-from mechkit.studies.steering.tuned import Dialect, Dialects, TunedLens
+from mechkit.studies.steering.tuned import TunedLens
 from tests.claims.judging import correlated
 
 # An accuracy of exactly 0.10 is neither steerable nor decodable.
@@ -13,12 +14,26 @@ BOTH = {"iid_best": 0.9, "lens": 0.11}
 SAND = {"iid_best": 0.11, "lens": 0.1}
 CONVERSE = {"iid_best": 0.1, "lens": 0.11}
 NEITHER = {"iid_best": 0.1, "lens": 0.1}
+# It scores well, and so do random vectors.
+ECHO = {"iid_best": 0.9, "iid_mean": 0.8, "random_mean": 0.8, "beats_random": False}
 PROBED = {"mlp_real": 0.1, "mlp_control": 0.05}
 UNPROBED = [{"mlp_real": 0.09, "mlp_control": 0.0}, {"mlp_real": 0.9, "mlp_control": 0.86}]
+# No test answer occurs in training; a constant top 10 holds nearly all of them.
+HOPELESS = [{"mlp_real": None, "mlp_ceiling": 0.0}, UNPROBED[1] | {"mlp_ceiling": 1.0, "mlp_constant": 0.9}]
+_USUAL = (
+    {"beats_random": True, "polarity_p": 0.01, "test_inputs": 10, "pairs": 80, "layers": 40}
+    | {"mlp_ceiling": 0.11, "mlp_constant": 0.0, "mlp_inputs": 16, "whole_grid": True}
+    | {"best_layer_at_edge": False, "best_steering_layer_low": 0, "best_steering_layer_high": 39}
+    | {
+        f"{name}_{end}": x
+        for name in ("largest_delta", "patch_distance")
+        for end, x in [("low", 0), ("high", 1)]
+    }
+)
 
 
 def cells(*rows):
-    return Cells([{"task": f"task {n}"} | row for n, row in enumerate(rows)], Protocol())
+    return Cells([_USUAL | {"task": f"task {n}"} | row for n, row in enumerate(rows)], Protocol())
 
 
 def named(column, **values):
@@ -40,7 +55,7 @@ def ahead_of(column, margin):
 
 def tracking(column, r, n=6):
     """`column` correlates with mean IID over `n` tasks. One more task has no value."""
-    rows = ({"iid_mean": x, column: y} for x, y in zip(*correlated(r, n), strict=True))
+    rows = ({"iid_mean": x, "random_mean": 1 - x, column: y} for x, y in zip(*correlated(r, n), strict=True))
     return cells(*rows, {"iid_mean": 0.0, column: None})
 
 
@@ -48,11 +63,33 @@ def probed(task, selectivity, real=0.1):
     return cells({"task": task, "mlp_real": real, "mlp_control": real - selectivity})
 
 
-def gaps_in_depth(*gaps):
+def first_letter(accuracy, random=0.0, p=0.04):
+    return cells({"task": "first_letter", "iid_mean": accuracy, "random_mean": random, "random_p": p})
+
+
+def recovered(mean, gain=0.05):
+    tasks = {"past_tense": 0.3, "plural": -0.1, "first_letter": 0, "antonym": -0.2, "other": -9}
+    rows = ({"task": task, "recovery": mean + x, "recovery_gain": gain} for task, x in tasks.items())
+    return cells(*(BOTH | row for row in rows))
+
+
+def gaps_in_depth(*gaps, at_edge=0):
+    """`at_edge` more cells peak at an end of a partial grid."""
     read = (BOTH | {"best_steering_layer": 3, "first_decodable_layer": 3 + round(40 * gap)} for gap in gaps)
     unread = SAND | {"best_steering_layer": 3, "first_decodable_layer": None}
-    unsteered = CONVERSE | {"best_steering_layer": 1, "first_decodable_layer": 39}
-    return cells(*(row | {"layers": 40} for row in (*read, unread, unsteered)))
+    far = {"best_steering_layer": 1, "first_decodable_layer": 39}
+    edges = [BOTH | far | {"best_layer_at_edge": True}] * at_edge
+    return cells(*read, unread, CONVERSE | far, ECHO | far, *edges)
+
+
+def best_depths(depth, **more):
+    steered = (BOTH | {"best_steering_layer": round(40 * depth) - 1 + offset} for offset in (-2, -2, 4))
+    return cells(*(row | more for row in (*steered, ECHO | {"best_steering_layer": 39})))
+
+
+def patch_distances(*distances, **more):
+    rows = [BOTH | {"patch_distance": x} for x in (*distances, None)] + [ECHO | {"patch_distance": 0.9}]
+    return cells(*(row | more for row in rows))
 
 
 def beyond_chance(*found):
@@ -69,15 +106,16 @@ def transfer(gap=None, quality=None, style=None, p=None):
     return Transfer([], Estimate(gap), Estimate(quality), Estimate(style, p=p))
 
 
-def geometry(cosine=None, norm=None, task=None, added=None, dissociated=()):
+def geometry(cosine=None, norm=None, task=None, added=None, within=None, dissociated=()):
     """Each of `dissociated` is a task's (pairs with a high cosine, those of them that fail)."""
     counts = [Dissociation("task", *pair, 1.0, 1.0) for pair in dissociated]
-    return Geometry([], counts, *map(Estimate, (cosine, norm, task, added)))
+    return Geometry([], counts, *map(Estimate, (cosine, norm, task, added, within)))
 
 
 def tuned_lens(gain=None, r=0.0, layers=6):
     points = zip(*correlated(r, layers), strict=True)
-    return TunedLens([], [Dialect(n, *point, 0.0) for n, point in enumerate(points)], Estimate(gain))
+    depth = Dialects([{"depth": x, "mse_reduction": y} for x, y in points], Protocol())
+    return TunedLens([], [], Estimate(gain), [], depth.correction_against("depth"))
 
 
 def dialects(r, layers=6):

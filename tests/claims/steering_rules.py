@@ -1,23 +1,30 @@
 """Records on either side of each steering rule's bounds."""
 
-from mechkit.studies.steering.tuned import Projection, Vocabulary
+from mechkit.methods.estimate import Estimate, Undefined
+from mechkit.studies.steering.vocabulary import Projection, StrongVectors, Vocabulary
 from tests.claims.judging import Rule
 from tests.claims.steering_records import (
     BOTH,
     CONVERSE,
+    ECHO,
+    HOPELESS,
     NEITHER,
     PROBED,
     SAND,
     UNPROBED,
     ahead_of,
+    best_depths,
     beyond_chance,
     cells,
     dialects,
+    first_letter,
     gaps_in_depth,
     geometry,
     mixed,
     named,
+    patch_distances,
     probed,
+    recovered,
     sand_deltas,
     tracking,
     transfer,
@@ -26,6 +33,7 @@ from tests.claims.steering_records import (
 
 # Decodable by polarity, which the comparison with the tuned lens does not use.
 _SAND_BY_TOKENS = BOTH | {"lens_first_token": 0.1}
+_NOISE = CONVERSE | {"task": "sentiment_flip", "lens": 0.99, "polarity_p": 0.05}
 
 RULES = {
     "steering.beats-zero-shot": Rule(lambda x: ahead_of("zero_shot", x), [0.1], [0.09]),
@@ -36,7 +44,11 @@ RULES = {
     ),
     "steering.nears-five-shot": Rule(lambda x: ahead_of("five_shot", x), [-0.1, 0.2], [-0.11]),
     "steering.first-letter-steers": Rule(
-        lambda x: named("iid_mean", first_letter=x), [0.3], [0.29], not_applicable=[named("iid_mean")]
+        first_letter,
+        [0.3],
+        [0.29],
+        [first_letter(0.9, random=0.9), first_letter(0.9, p=0.05)],
+        [named("iid_mean")],
     ),
     "steering.morphology-strong": Rule(
         lambda x: named("iid_mean", past_tense=x, plural=0.9),
@@ -65,31 +77,46 @@ RULES = {
     ),
     "steering.cosine-uninformative": Rule(lambda x: geometry(cosine=x), [-0.25, 0.25], [-0.26, 0.26]),
     "steering.cosine-adds-little": Rule(lambda x: geometry(added=x), [0.02], [0.021]),
+    "steering.cosine-uninformative-within-tasks": Rule(
+        lambda x: geometry(within=x), [-0.2, 0.2], [-0.21, 0.21]
+    ),
     "steering.task-explains-transfer": Rule(lambda x: geometry(task=x), [0.3], [0.29]),
     "steering.dissociation-common": Rule(
         lambda x: geometry(dissociated=[(30, round(100 * x)), (70, 0)]),
         [0.25],
         [0.24],
-        not_applicable=[geometry(dissociated=[(0, 0)])],
+        not_applicable=[geometry(dissociated=[(0, 0)]), geometry(dissociated=[(29, 29)])],
     ),
     # Over six points, p is 0.05 at r = 0.811.
     "steering.pc1-uninformative": Rule(
         lambda x: tracking("pc1_share", x), [0.8, -0.99], [0.82], not_applicable=[tracking("pc1_share", 0, 4)]
     ),
     "steering.norm-uninformative": Rule(lambda x: geometry(norm=x), [-0.2, 0.2], [-0.21, 0.21]),
-    "steering.sand-exists": Rule(lambda x: mixed(x, SAND, [BOTH, CONVERSE, NEITHER]), [0.05], [0.04]),
-    "steering.largest-gap": Rule(
-        lambda x: cells({"iid_best": 0.2 + x, "lens": 0.2}, {"iid_best": 0.0, "lens": 1.0}), [0.5], [0.49]
+    "steering.sand-exists": Rule(
+        lambda x: mixed(x, SAND, [BOTH, CONVERSE, NEITHER, SAND | ECHO]), [0.05], [0.04]
     ),
-    "steering.sand-converse-rare": Rule(lambda x: mixed(x, CONVERSE, [BOTH, SAND, NEITHER]), [0.1], [0.11]),
+    "steering.largest-gap": Rule(
+        lambda x: cells(
+            {"iid_best": 0.2 + x, "lens": 0.2}, {"iid_best": 0.2, "lens": 1.0}, ECHO | {"lens": 0.0}
+        ),
+        [0.5],
+        [0.49],
+        not_applicable=[cells(ECHO | {"lens": 0.0})],
+    ),
+    "steering.sand-converse-rare": Rule(
+        lambda x: mixed(x, CONVERSE, [BOTH, SAND, NEITHER, _NOISE]), [0.1], [0.11], [cells(BOTH | ECHO)]
+    ),
     "steering.steering-meets-lens": Rule(
-        lambda x: cells(BOTH, NEITHER, *[CONVERSE] * x),
+        lambda x: cells(BOTH, NEITHER, _NOISE, *[CONVERSE] * x),
         [0],
         [1],
         [cells(CONVERSE | {"task": "sentiment_flip"})],
     ),
     "steering.early-steer-late-read": Rule(
-        lambda x: gaps_in_depth(0, x, 0.9), [0.25], [0.225], not_applicable=[gaps_in_depth()]
+        lambda x: gaps_in_depth(0, x, 0.9, at_edge=3),
+        [0.25],
+        [0.225],
+        not_applicable=[gaps_in_depth(), gaps_in_depth(0.5, 0.5, at_edge=3)],
     ),
     "steering.sand-persists-tuned-lens": Rule(
         lambda x: mixed(
@@ -113,8 +140,19 @@ RULES = {
         [0.11],
         [Vocabulary([Projection("a", "T1", 1, 0.0, 0.11)])],
     ),
+    "steering.strong-vectors-incoherent": Rule(
+        lambda x: StrongVectors([], Estimate(x)),
+        [0.1],
+        [0.11],
+        not_applicable=[StrongVectors([], Undefined("none"))],
+    ),
     "steering.probe-splits-sand": Rule(
-        lambda x: mixed(x, SAND | PROBED, [SAND | row for row in UNPROBED], ignored=[BOTH | PROBED]),
+        lambda x: mixed(
+            x,
+            SAND | PROBED,
+            [SAND | row for row in UNPROBED],
+            ignored=[BOTH | PROBED, *(SAND | row for row in HOPELESS)],
+        ),
         [0.2, 0.8],
         [0.19, 0.81],
         [cells(*[SAND | PROBED] * 4)],
@@ -125,14 +163,14 @@ RULES = {
         [0.04, -0.5],
         [0.05],
         [probed("object_color", 0, real=0.09)],
-        [probed("hypernym", 0)],
+        [probed("hypernym", 0), *(cells(row | {"task": "object_color"}) for row in HOPELESS)],
     ),
     "steering.probe-reads-hypernym": Rule(
         lambda x: probed("hypernym", x),
         [0.05],
         [0.04],
         [probed("hypernym", 0.09, real=0.09)],
-        [probed("object_color", 0.1)],
+        [probed("object_color", 0.1), *(cells(row | {"task": "hypernym"}) for row in HOPELESS)],
     ),
     "steering.delta-tracks-steering": Rule(
         lambda x: tracking("largest_delta", x),
@@ -148,9 +186,10 @@ RULES = {
         [("mistral", cells(BOTH | {"largest_delta": 1}))],
     ),
     "steering.patch-recovers-easy": Rule(
-        lambda x: named("recovery", past_tense=x + 0.3, plural=x - 0.1, first_letter=x, antonym=x - 0.2),
-        [0.6],
+        lambda x: recovered(x, gain=None if x > 0.65 else 0.05),
+        [0.6, 0.7],
         [0.59],
+        [recovered(0.7, gain=0.04)],
         not_applicable=[
             named("recovery", past_tense=1, plural=1, first_letter=1),
             named("recovery", past_tense=None, plural=None, first_letter=None, antonym=None),
@@ -167,6 +206,18 @@ RULES = {
         [0.49],
         not_applicable=[named("recovery", reverse_word=None)],
     ),
+    "steering.best-layers-early": Rule(
+        best_depths,
+        [0.25],
+        [0.275],
+        not_applicable=[best_depths(0.1, whole_grid=False), best_depths(0.1, layers=7)],
+    ),
+    "steering.patch-peaks-at-steering": Rule(
+        lambda x: patch_distances(0, x, 0.9),
+        [0.2],
+        [0.21],
+        not_applicable=[patch_distances(), patch_distances(0, whole_grid=False)],
+    ),
     "controls.steering-beats-random": Rule(lambda x: ahead_of("random_mean", x), [0.05], [0.04]),
     "controls.steering-beats-wrong-task": Rule(lambda x: ahead_of("wrong_task_mean", x), [0.05], [0.04]),
     "controls.steering-survives-held-out": Rule(
@@ -179,7 +230,12 @@ RULES = {
         [beyond_chance((0.9, 0.05))],
     ),
     "controls.probe-positive-control": Rule(
-        lambda x: mixed(x, CONVERSE | PROBED, [BOTH | row for row in UNPROBED], ignored=[SAND | PROBED]),
+        lambda x: mixed(
+            x,
+            CONVERSE | PROBED,
+            [BOTH | row for row in UNPROBED],
+            ignored=[SAND | PROBED, *(BOTH | row for row in HOPELESS)],
+        ),
         [0.5],
         [0.49],
         not_applicable=[cells(SAND | PROBED)],

@@ -12,9 +12,9 @@ def with_verdict(outcome, verdict):
     return {row["id"] for row in outcome.report["claims"] if row["verdict"] == verdict}
 
 
-def test_the_printed_figures_meet_every_rule_but_one(published):
+def test_the_printed_figures_meet_every_rule_but_two_that_they_contradict(published):
     assert len(with_verdict(published, "holds")) >= 50
-    assert with_verdict(published, "fails") == {"steering.steering-meets-lens"}
+    assert with_verdict(published, "fails") == {"steering.steering-meets-lens", "steering.best-layers-early"}
     assert not with_verdict(published, "error")
     assert published.row("steering.steering-meets-lens")["value"] == 12
 
@@ -27,7 +27,13 @@ def test_no_model_is_loaded_and_no_control_judged(published):
 def test_the_cells_rebuild_the_papers_matrix(published):
     row = published.row("steering.sand-exists")
     assert row["notes"] == ["The 2×2 matrix: 58 both, 3 decodable only, 10 steerable only, 1 neither."]
-    assert (row["value"], row["n"]) == (10 / 72, 72)
+    assert (row["value"], row["n"]) == (10 / 72, 12)
+
+
+def test_thirteen_of_fourteen_does_not_establish_nine_tenths(published):
+    row = published.row("steering.sand-persists-tuned-lens")
+    assert (row["verdict"], row["marginal"], row["n"]) == ("holds", True, 14)
+    assert row["interval"] == pytest.approx([0.685, 0.987], abs=1e-3)
 
 
 def test_the_mean_over_templates_gives_another_matrix(tmp_path):
@@ -42,6 +48,7 @@ def test_the_mean_over_templates_gives_another_matrix(tmp_path):
         ("steering.sand-persists-tuned-lens", 13 / 14),
         ("steering.probe-splits-sand", 5 / 10),
         ("steering.largest-gap", 0.919),
+        ("steering.patch-peaks-at-steering", (4.8 / 32 + 7.7 / 42) / 2),
         ("framing.writers-beyond-null", 7.76),
         ("framing.patch-asymmetric", 0.364),
         ("framing.replicates-across-families", 1),

@@ -108,5 +108,6 @@ def test_the_shift_alone_computes_nothing_else(models, tmp_path):
 
 def test_the_matrix_needs_no_transfer_grid(models, tmp_path):
     run_claims(tmp_path, models[0], *data(tmp_path, material.task("mine")), "-k", "sand-exists")
-    steps = {f"steering.{name}" for name in ("checked_tasks", "iid_sweeps", "iid", "task_lens", "logit_lens")}
+    names = "checked_tasks iid_sweeps iid random_vectors task_lens logit_lens lens_chance"
+    steps = {f"steering.{name}" for name in names.split()}
     assert computed(tmp_path) == steps | {"activations", "outcomes"}

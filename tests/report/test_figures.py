@@ -13,6 +13,7 @@ from mechkit.report.publish import publish
 from mechkit.report.schema import Check, Report, Result, RunInfo, SubjectInfo
 from mechkit.report.storage import load_report
 from mechkit.store.store import Store
+from tests.claims.steering_records import BOTH, ECHO, SAND, cells
 from tests.harness import ROOT
 
 HOSTILE = "<script>\"'$x^$\n&"
@@ -102,14 +103,22 @@ def test_patching_is_pooled_only_where_no_triplet_is_stable_and_says_so(drawn):
 
 
 def test_quadrants_are_counted_by_the_runs_own_threshold_and_aggregate():
-    cells = [
+    rows = [
         {"lens": lens, "iid_mean": mean, "iid_best": 1.0}
         for lens, mean in [(0.2, 0.5), (0.15, 0.3), (0.0, 0.2), (0.9, 0.9)]
     ]
-    report = report_of({"steering.cells": cells}, protocol={"threshold": "0.20", "aggregate": "mean"})
+    report = report_of({"steering.cells": rows}, protocol={"threshold": "0.20", "aggregate": "mean"})
     assert {"SAND: 2", "neither: 1", "both: 1", "decodable only: 0"} <= set(
         texts(only_figure(report, "quadrants"))
     )
+
+
+def test_quadrants_are_those_that_the_claims_count():
+    flip = BOTH | {"task": "sentiment_flip", "polarity_p": 0.5}
+    found = cells(BOTH, *[BOTH | ECHO] * 2, SAND, *[flip] * 2, *[SAND | ECHO] * 4)
+    assert list(found.matrix.values()) == [1, 2, 3, 4]
+    shown = texts(only_figure(report_of({"steering.cells": found.rows}), "quadrants"))
+    assert {"both: 1", "decodable only: 2", "SAND: 3", "neither: 4"} <= set(shown)
 
 
 def test_the_sweep_leaves_out_strengths_that_only_some_templates_tried():

@@ -19,6 +19,7 @@ from mechkit.studies import primitives
 from mechkit.studies.protocol import PROFILES
 from mechkit.studies.steering import (
     baselines,
+    chance,
     geometry,
     lens,
     patching,
@@ -27,6 +28,7 @@ from mechkit.studies.steering import (
     testbed,
     transfer,
     tuned,
+    vocabulary,
 )
 from tests.studies.plain import Plain
 
@@ -73,6 +75,10 @@ def iid_of(one):
     return by_template
 
 
+def zero_shot_of(steering):
+    return [score.accuracy for score in baselines.zero_shot_scores(steering)[0]]
+
+
 def sized(study, **sizes):
     return dataclasses.replace(study, sizes=dataclasses.replace(study.sizes, **sizes))
 
@@ -116,7 +122,7 @@ def test_baselines_are_unsteered_generations_on_the_test_inputs(steering, one, p
     pairs, templates = testbed.split(one).test, one.data.templates
     alone = [plain.accuracy(plain.prompts(t, pairs), pairs) for t in templates]
     shown = [plain.accuracy(testbed.five_shot_prompts(one, t, pairs), pairs) for t in templates]
-    assert baselines.zero_shot_accuracies(steering)[0] == alone != shown
+    assert zero_shot_of(steering) == alone != shown
     assert baselines.five_shot(steering).cells[0]["five_shot"] == fmean(shown)
 
 
@@ -151,7 +157,7 @@ def test_generations_that_cannot_spell_their_answer_stop_early_and_score_the_sam
 
 
 def test_ties_go_to_the_earliest_layer_and_the_choosing_half_decides():
-    trials = [sweep.Trial(3, 1, 0.9, 0.5), sweep.Trial(1, 2, 0.1, 0.5), sweep.Trial(1, 1, 1.0, 0.4)]
+    trials = [sweep.Trial(*x, ()) for x in [(3, 1, 0.9, 0.5), (1, 2, 0.1, 0.5), (1, 1, 1.0, 0.4)]]
     assert sweep.Sweep(trials).best() == trials[1]
 
 
@@ -171,10 +177,33 @@ def test_variations_of_the_sweep_do_what_they_say(one, plain, variation):
 
 
 def test_a_cell_sums_up_its_templates(steering, one):
-    best, alone = sweep.accuracies(iid_of(one)), baselines.zero_shot_accuracies(steering)[0]
+    best, alone = sweep.accuracies(iid_of(one)), zero_shot_of(steering)
     cell = sweep.iid(steering).cells[0] | baselines.zero_shot(steering).cells[0]
     assert (cell["iid_mean"], cell["iid_best"], cell["zero_shot"]) == (fmean(best), max(best), fmean(alone))
     assert cell["harmed"] == np.less(best, alone).sum()
+
+
+def test_the_inputs_table_holds_each_test_inputs_mean_over_templates(steering, one, plain):
+    steps = sweep.iid, baselines.zero_shot, baselines.five_shot, baselines.random_vectors
+    for step in (*steps, baselines.wrong_task_vectors, baselines.held_out, patching.patching):
+        found = step(steering)
+        rows = [row for row in found.details["steering.inputs"] if row["task"] == "antonym"]
+        for column in rows[0].keys() - {"task", "input"}:
+            known = [row[column] for row in rows if row[column] is not None]
+            assert (fmean(known) if known else None) == pytest.approx(found.cells[0][column])
+
+    vectors, best = sweep.function_vectors(one), [each.best() for each in iid_of(one)]
+    edits = [adding(v, trial.layer, trial.strength) for v, trial in zip(vectors, best, strict=True)]
+    expected = {
+        pair.input: fmean(
+            plain.accuracy(plain.prompts(t, [pair]), [pair], edit)
+            for t, edit in zip(one.data.templates, edits, strict=True)
+        )
+        for pair in testbed.split(one).test
+    }
+    rows = sweep.iid(steering).details["steering.inputs"][:6]
+    assert {row["input"]: row["iid_mean"] for row in rows} == pytest.approx(expected)
+    assert len(set(expected.values())) > 1
 
 
 def test_transfer_steers_the_targets_prompts_with_the_sources_vector(steering, one, plain):
@@ -217,6 +246,34 @@ def test_the_lens_looks_for_any_answers_first_token_in_the_top_ten(one, plain, l
     expected = [plain.top10(residuals, one.data.pairs, space) for residuals in plain.unsteered(one.data)]
     assert lens.task_lens(one.varied(f"lens_token={lens_token}")).top10 == expected
     assert np.max(expected) > 0
+
+
+def test_the_lens_by_chance_is_its_guesses_scored_on_every_inputs_answers(steering, one, plain):
+    pairs, found = one.data.pairs, chance.lens_chance(steering).cells[0]
+    readings = [x[:, [i]] for i in range(2) for x in plain.unsteered(one.data)]
+    best = max(reversed(readings), key=lambda x: plain.top10(x, pairs))
+    rolled = [plain.top10(best, pairs[n:] + pairs[:n])[0] for n in range(len(pairs))]
+    assert found["lens_excess"] == pytest.approx(rolled[0] - fmean(rolled))
+    assert found["lens_excess_low"] < found["lens_excess"] < found["lens_excess_high"]
+
+
+def test_the_lens_null_allows_for_every_task_template_and_layer(steering, monkeypatch):
+    monkeypatch.setattr(chance, "matching_p", lambda matches: 0.001)
+    assert {cell["lens_p"] for cell in chance.lens_chance.function(steering).cells} == {(3 + 2) * 2 * 0.001}
+
+
+def test_polarity_beats_its_null_only_where_residuals_lean_to_the_negative_words(
+    steering, plain, monkeypatch
+):
+    assert [(cell["polarity_p"] or 1) > 0.05 for cell in chance.lens_chance(steering).cells] == [True, True]
+    flip, table = steering.on(steering.data[1]), plain.model.model.embed_tokens.weight.detach()
+    positive, negative = table[torch.tensor(lens.differing_tokens(flip))].mean(0)
+    for sign in (1, -1):
+        leaning = (sign * (negative - positive)).expand(lens.unsteered(flip).shape)
+        monkeypatch.setattr(chance, "unsteered", lambda study, x=leaning: x)
+        assert (chance.lens_chance.function(flip.on((flip.data,))).cells[0]["polarity_p"] < 0.05) == (
+            sign > 0
+        )
 
 
 def test_padded_prompts_read_position_minus_one_of_a_right_padded_batch(one, plain):
@@ -272,6 +329,8 @@ def test_patching_writes_the_clean_runs_residual_into_the_corrupt_run(steering, 
             clean, corrupt = plain.read(plain.prompts(templates[source], pairs)), {"new_tokens": 1}
         patches = [{("resid_post", row.layer): lambda _, x=x: x} for x in clean[:, row.layer]]
         assert row.recovery == plain.accuracy(prompts, pairs, prompt_only=patches, **corrupt)
+        if row.layer == LAYERS[0]:
+            assert row.unpatched == plain.accuracy(prompts, pairs, **corrupt)
 
 
 def test_one_translator_serves_all_tasks_and_the_last_layer_has_no_dialect(steering, plain):
@@ -290,13 +349,16 @@ def test_one_translator_serves_all_tasks_and_the_last_layer_has_no_dialect(steer
     errors = [float((x - final)[held_out].square().mean()) for x in (translator(early), early)]
     (dialect,) = found.dialect
     assert (dialect.depth, dialect.mse_reduction) == (0.5, pytest.approx(1 - errors[0] / errors[1], abs=1e-4))
+    parts = found.dialect_by_task
+    reduction = 1 - sum(part.error_after for part in parts) / sum(part.error_before for part in parts)
+    assert reduction == pytest.approx(dialect.mse_reduction, abs=1e-4)
 
 
 def test_vocabulary_projection_counts_spaced_and_bare_answers_in_the_top_fifty(steering, one, plain):
     answers = {space + answer for pair in one.data.pairs for answer in pair.answers for space in ("", " ")}
     top = plain.lens(sweep.function_vectors(one)).topk(50).indices
     shares = torch.isin(top, torch.tensor([plain.encode(answer)[0] for answer in answers])).sum(-1) / 50
-    found = [row.logit_lens for row in tuned.vocabulary(steering).projections if row.task == "antonym"]
+    found = [row.logit_lens for row in vocabulary.vocabulary(steering).projections if row.task == "antonym"]
     assert found == pytest.approx(shares.T.flatten().tolist())
 
 

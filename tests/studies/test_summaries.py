@@ -16,8 +16,18 @@ from mechkit.studies.steering import baselines, geometry, lens, patching, scorin
 from tests.studies import material
 
 
-def sweep_of(*by_layer):
-    return sweep.Sweep([sweep.Trial(layer, 1, x, x) for layer, x in zip((1, 3), by_layer, strict=True)])
+def outcomes(accuracy, inputs=10):
+    return tuple(n < round(accuracy * inputs) for n in range(inputs))
+
+
+def sweep_of(*by_layer, layers=(1, 3), inputs=6):
+    trials = zip(layers, by_layer, strict=True)
+    return sweep.Sweep([sweep.Trial(layer, 1, x, x, outcomes(x, inputs)) for layer, x in trials])
+
+
+def task_transfer(pairs=(), points=()):
+    by_pair = [(outcomes(pair.source_iid), outcomes(pair.accuracy)) for pair in pairs]
+    return transfer.TaskTransfer(pairs, points, by_pair, [outcomes(point.accuracy) for point in points])
 
 
 def test_the_quick_profile_takes_triplets_evenly_from_the_subsets():
@@ -53,7 +63,7 @@ def test_the_best_layer_is_that_of_the_mean_over_templates_and_the_earliest_of_a
 def test_the_first_decodable_layer_is_where_the_mean_over_templates_reaches_the_threshold(
     steering, monkeypatch
 ):
-    monkeypatch.setattr(lens, "task_lens", lambda one: lens.Readings([[0.25, 0.1], [0, 0.1], [0, 0.1]]))
+    monkeypatch.setattr(lens, "task_lens", lambda one: lens.Readings([[0.25, 0.1], [0, 0.1], [0, 0.1]], []))
     (cell,) = lens.logit_lens.function(steering.on(steering.data[:1])).cells
     assert (cell["lens"], cell["first_decodable_layer"]) == (0.25, 3)
 
@@ -68,7 +78,7 @@ def test_deltas_and_patching_are_gated_on_the_best_template(steering, monkeypatc
 
 def test_the_transfer_gap_is_gated_on_the_mean_over_templates(steering, monkeypatch):
     def task(*own):
-        return transfer.TaskTransfer([transfer.Directed("a", "T1", "T2", True, x, 0.5) for x in own], [])
+        return task_transfer([transfer.Directed("a", "T1", "T2", True, x, 0.5) for x in own])
 
     monkeypatch.setattr(transfer, "grid", lambda study: [task(0.2, 0.0), task(0.9, 0.7)])
     assert transfer.transfer.function(steering).gap.value == pytest.approx(-0.3)
@@ -79,12 +89,13 @@ def test_the_transfer_gap_is_gated_on_the_mean_over_templates(steering, monkeypa
 def test_dissociation_counts_alike_vectors_that_fail_and_tests_them_within_each_task(steering, monkeypatch):
     scores = [(0.9, 0.3)] * 4 + [(0.9, 0.4)] * 2 + [(0.8, 0.3)] + [(0.5, 0.9)] * 5
     points = [transfer.Point("a", "T1", "T2", 1, cosine, 1.0, accuracy) for cosine, accuracy in scores]
-    monkeypatch.setattr(geometry, "grid", lambda study: [transfer.TaskTransfer([], points)] * 2)
+    monkeypatch.setattr(geometry, "grid", lambda study: [task_transfer(points=points)] * 5)
     found = geometry.geometry.function(steering)
     first = found.dissociations[0]
     assert found.dissociation_rate.value == 4 / 6
     assert first.p == pytest.approx(stats.hypergeom.sf(3, 12, 5, 6), abs=0.03)
-    assert first.p_bonferroni == 2 * first.p
+    assert first.p_bonferroni == min(1, 5 * first.p)
+    assert found.failure_rate == 5 / 12
     assert found.cosine_added_r2.value == pytest.approx(found.cosine_r.value**2)
 
 

@@ -60,11 +60,13 @@ EFFECTS = {
     "match": Effect("steering.iid", GENERATED, {"activations", "outcomes"}),
     "aggregate": Effect("matrix", set(), set()),
     "threshold": Effect("matrix", named("steering", "logit_lens deltas patching transfer"), set()),
-    "tuned_lens": Effect("steering.tuned_lens", named("steering", "tuned_lens vocabulary"), set()),
+    "tuned_lens": Effect(
+        "steering.tuned_lens", named("steering", "tuned_lens vocabulary strong_vectors"), set()
+    ),
     "steering_patch": Effect("steering.patching", {"steering.patching"}, {"activations", "outcomes"}),
     "seed": Effect("steering.iid", SEEDED | STEERING - {"steering.logit_lens"}, RUNS_THE_MODEL),
 }
-CELLS = [{"iid_best": 0.15, "iid_mean": 0.08, "lens": 0.08}]
+CELLS = [{"iid_best": 0.15, "iid_mean": 0.08, "lens": 0.08, "beats_random": True}]
 
 
 @pytest.fixture(scope="module")

@@ -148,7 +148,7 @@ KINDS = (
         "Mean accuracy over tasks and templates, at the settings that were tried on all of them.",
         "steering.sweep",
         "layer strength accuracy",
-        "steering.beats-* steering.early-steer-* controls.steering-survives-*",
+        "steering.beats-* steering.early-steer-* steering.best-layers-* controls.steering-survives-*",
     ),
     Kind(
         "transfer",
@@ -171,11 +171,13 @@ KINDS = (
         "quadrants",
         "Steering against the lens",
         "Each point is a task on a checkpoint. SAND is steerable and not decodable. "
-        "A point on a threshold counts as below it.",
+        "A point on a threshold counts as below it. So does a hollow one: it is not shown to beat random "
+        "vectors, or its polarity score is within chance.",
         "steering.cells",
         "lens",
         "steering.sand-* steering.largest-gap steering.steering-meets-lens",
         some_of="iid_best iid_mean",
+        optional="beats_random polarity_p",
         scope="all",
     ),
     Kind(
@@ -185,7 +187,7 @@ KINDS = (
         "steering.cells",
         "task",
         "steering.tuned-lens-* steering.probe-* steering.sand-persists-* steering.dialect-hurts-* "
-        "controls.probe-positive-control",
+        "controls.probe-positive-control controls.lens-reads",
         some_of="lens tuned_lens mlp_real",
         optional="mlp_control",
     ),

@@ -12,6 +12,7 @@ from mechkit.report.figures.canvas import BLUE, GREEN, GREY, INK, ORANGE, PINK, 
 from mechkit.report.figures.plans import Sheet
 
 _ACCURACY = (-0.03, 1.03)
+_LEVEL = 0.05
 _MOST_NUMBERED_TEMPLATES = 10
 
 
@@ -108,10 +109,22 @@ def quadrants(axes: Axes, sheet: Sheet) -> None:
     aggregate = "mean" if sheet.protocol.get("aggregate") == "mean" else "best"
     counts: Counter[tuple[bool, ...]] = Counter()
     for (subject, rows), look in zip(grouped(sheet.rows, "subject").items(), canvas.looks(), strict=False):
-        both = columns(rows, "lens", f"iid_{aggregate}")
-        counts.update(tuple(round(v, 9) > threshold for v in point) for point in zip(*both, strict=True))
-        roots = ([math.sqrt(value) for value in values] for values in both)
-        axes.plot(*roots, ls="", markersize=5, alpha=0.75, label=canvas.label(subject), **look)
+        cells = [row for row in rows if row[f"iid_{aggregate}"] is not None]
+        points = [(row["lens"], row[f"iid_{aggregate}"]) for row in cells]
+        by_place = [tuple(round(value, 9) > threshold for value in point) for point in points]
+        # The paper's figures, and reports of earlier releases, have neither control.
+        kinds = [
+            (read and (row["polarity_p"] or 0) < _LEVEL, steered and row["beats_random"] in (None, True))
+            for row, (read, steered) in zip(cells, by_place, strict=True)
+        ]
+        counts.update(kinds)
+        for hollow in (False, True):
+            shown = [p for p, a, b in zip(points, by_place, kinds, strict=True) if (a != b) == hollow]
+            roots = ([math.sqrt(point[axis]) for point in shown] for axis in (0, 1))
+            style: dict[str, Any] = (
+                {"markerfacecolor": "none"} if hollow else {"label": canvas.label(subject)}
+            )
+            axes.plot(*roots, ls="", markersize=5, alpha=0.75, **look | style)
 
     cut, left, right, low, high = math.sqrt(threshold), -0.1, 1.05, -0.14, 1.14
     axes.fill((left, cut, cut, left), (cut, cut, high, high), color=canvas.YELLOW, alpha=0.15, lw=0, zorder=0)

@@ -1,50 +1,34 @@
-"""What the claims ask of `steering.cells`, whether its rows were measured, merged or printed in the paper."""
+"""What the claims ask of `steering.cells` beyond the 2×2 matrix: efficacy, layers and interventions."""
 
 from __future__ import annotations
 
-import statistics
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
 
 from mechkit.errors import NotApplicable
 from mechkit.methods.estimate import Estimate, Quantity, Undefined
-from mechkit.methods.stats import bootstrap_mean, correlation, share
-from mechkit.studies.protocol import Protocol
+from mechkit.methods.resampling import Interval, share_by_task, weighted_max, weighted_mean, weighted_median
+from mechkit.studies.steering.cell_table import Cell, ends_of, figure, share_of_cells, stored
+from mechkit.studies.steering.matrix import Matrix
 
-Cell = dict[str, Any]
 _NO_RECOVERY = 0.01
+_WHOLE_GRID = "--claims-profile=paper"
 
 
-@dataclass(frozen=True)
-class Cells:
-    rows: list[Cell]
-    """One per checkpoint and task."""
-    protocol: Protocol
-
-    def of_task(self, task: str, column: str) -> float:
-        if not (found := [row for row in self.rows if row["task"] == task]):
-            raise NotApplicable(f"the task {task} is not in this run")
-        return _value(found[0], column)
-
-    def mean(self, column: str, minus: str | None = None) -> Estimate:
-        """Over tasks, which are also what is resampled."""
-        return self._mean([_value(row, column) - (_value(row, minus) if minus else 0) for row in self.rows])
-
-    def gain_over(self, base: Cells) -> Estimate:
-        return self._mean([row["iid_mean"] - base.of_task(row["task"], "iid_mean") for row in self.rows])
-
-    def against_steering(self, column: str) -> Quantity:
-        """Pearson r with mean IID accuracy, over the tasks that have a value."""
-        known = [row for row in self.rows if row.get(column) is not None]
-        return correlation([row[column] for row in known], [row["iid_mean"] for row in known], "tasks")
-
+class Cells(Matrix):
     @property
     def share_harmed(self) -> Quantity:
-        harmed, templates = (
-            round(sum(_value(row, name) for row in self.rows)) for name in ("harmed", "templates")
-        )
-        return share(harmed, templates, "template")
+        harmed, templates = ([figure(row, name) for row in self.rows] for name in ("harmed", "templates"))
+        return share_by_task(harmed, templates, [row["task"] for row in self.rows], "template")
+
+    def against_random(self, task: str) -> tuple[Estimate, float] | None:
+        """The task's gain over random vectors, and its one-sided p."""
+        if self.is_printed:
+            return None
+        return self._mean([self._row(task)], "iid_mean", "random_mean"), self.of_task(task, "random_p")
+
+    @property
+    def random_against_zero_shot(self) -> Quantity | None:
+        return None if self.is_printed else self.against_steering("zero_shot", "random_mean")
 
     @property
     def pc1_against_steering(self) -> Quantity:
@@ -54,122 +38,95 @@ class Cells:
     def delta_against_steering(self) -> Quantity:
         return self.against_steering("largest_delta")
 
-    # The 2×2 matrix.
-
-    def steerable(self, row: Cell) -> bool:
-        return self._above_threshold(self._steering(row))
-
-    def decodable(self, row: Cell, column: str = "lens") -> bool:
-        return self._above_threshold(_value(row, column))
-
-    def sand(self, column: str = "lens") -> list[Cell]:
-        """Steerable and not decodable."""
-        return [row for row in self.rows if self.steerable(row) and not self.decodable(row, column)]
+    # Layers.
 
     @property
-    def matrix(self) -> dict[str, int]:
-        kinds = [(self.steerable(row), self.decodable(row)) for row in self.rows]
-        names = {"both": (True, True), "decodable only": (False, True), "steerable only": (True, False)}
-        return {name: kinds.count(kind) for name, kind in (names | {"neither": (False, False)}).items()}
+    def best_depth(self) -> Quantity:
+        """The mean depth of the best steering layer, over steerable cells."""
 
-    @property
-    def matrix_in_words(self) -> str:
-        return ", ".join(f"{count} {quadrant}" for quadrant, count in self.matrix.items())
+        def ends(row: Cell) -> Interval:
+            low, high = ends_of(row, "best_steering_layer")
+            return (low + 1) / row["layers"], (high + 1) / row["layers"]
 
-    def share_of(self, quadrant: str) -> Quantity:
-        return share(self.matrix[quadrant], len(self.rows), "cell")
-
-    @property
-    def largest_gap(self) -> float:
-        return max(self._steering(row) - _value(row, "lens") for row in self.rows)
-
-    def lens_wins(self, without: str | None = None) -> Estimate:
-        counted = [row for row in self.rows if row["task"] != without]
-        return Estimate(
-            sum(round(_value(row, "lens") - self._steering(row), 9) > 0 for row in counted), n=len(counted)
+        self._need_whole_grid("the early ones are not among them")
+        if (layers := self.rows[0]["layers"]) < 8:
+            return Undefined(f"of {layers} layers, none that is steered lies in the first quarter")
+        return self._over_cells(
+            weighted_mean, self._steered(), lambda row: (row["best_steering_layer"] + 1) / row["layers"], ends
         )
 
     @property
     def read_after_steer(self) -> Quantity:
         """The median distance in depth from the best steering layer to the first decodable one."""
-        both = [
-            row for row in self.rows if self.steerable(row) and row.get("first_decodable_layer") is not None
-        ]
-        if not both:
+
+        def gap(row: Cell, layer: float) -> float:
+            return (figure(row, "first_decodable_layer") - layer) / figure(row, "layers")
+
+        def ends(row: Cell) -> Interval:
+            low, high = ends_of(row, "best_steering_layer")
+            return gap(row, high), gap(row, low)
+
+        if not (both := [row for row in self._steered() if row.get("first_decodable_layer") is not None]):
             return Undefined("no cell is both steerable and decodable at some layer")
-        gaps = [(row["first_decodable_layer"] - row["best_steering_layer"]) / row["layers"] for row in both]
-        return Estimate(statistics.median(gaps), n=len(gaps))
-
-    @property
-    def lens_beyond_chance(self) -> Estimate:
-        """The largest excess of a cell's top-10 over chance; of a significant cell, where there is one."""
-        row = max(self.rows, key=lambda row: (_value(row, "lens_p") < 0.05, row["lens_excess"]))
-        interval = row["lens_excess_low"], row["lens_excess_high"]
-        return Estimate(row["lens_excess"], interval, row["pairs"], row["lens_p"], "inputs")
-
-    # Stronger decoders.
-
-    @property
-    def sand_persisting(self) -> Quantity:
-        return _share(
-            self.sand("lens_first_token"), lambda row: not self.decodable(row, "tuned_lens"), "SAND cell"
+        inside = [row for row in both if not stored(row, "best_layer_at_edge")]
+        if 2 * len(inside) < len(both):
+            return Undefined(
+                f"{len(both) - len(inside)} of {len(both)} cells steer best at the first or last of the few "
+                "layers tried, so their best layer is not known",
+                settled_by=_WHOLE_GRID,
+            )
+        return self._over_cells(
+            weighted_median, inside, lambda row: gap(row, row["best_steering_layer"]), ends
         )
 
-    def selectivity(self, task: str) -> float:
-        return round(self.of_task(task, "mlp_real") - self.of_task(task, "mlp_control"), 9)
-
-    def probe_decodes(self, row: Cell) -> bool:
-        real, threshold = _value(row, "mlp_real"), float(self.protocol.threshold)
-        return real >= threshold and round(real - _value(row, "mlp_control"), 9) >= threshold / 2
-
     @property
-    def sand_closed_by_probe(self) -> Quantity:
-        if len(sand := self.sand()) < 4:
-            return Undefined(f"it needs four SAND cells, and there are {len(sand)}")
-        return _share(sand, self.probe_decodes, "SAND cell")
-
-    @property
-    def decodable_also_by_probe(self) -> Quantity:
-        return _share([row for row in self.rows if self.decodable(row)], self.probe_decodes, "decodable cell")
+    def patch_peak_distance(self) -> Quantity:
+        """The median distance in depth between the steered layer and the one whose patch recovers most."""
+        self._need_whole_grid("any peak lies near the steered one")
+        if not (rows := [row for row in self._steered() if stored(row, "patch_distance") is not None]):
+            return Undefined("in no steerable cell does a patch beat the unpatched run")
+        return self._over_cells(
+            weighted_median,
+            rows,
+            lambda row: row["patch_distance"],
+            lambda row: ends_of(row, "patch_distance"),
+        )
 
     # Interventions.
 
     @property
     def largest_sand_delta(self) -> Quantity:
-        deltas = [_value(row, "largest_delta") for row in self.sand()]
-        return Estimate(max(deltas), n=len(deltas)) if deltas else Undefined("there is no SAND cell")
+        if not (sand := self.sand()):
+            return self._no_sand()
+        return self._over_cells(
+            weighted_max,
+            sand,
+            lambda row: figure(row, "largest_delta"),
+            lambda row: ends_of(row, "largest_delta"),
+        )
 
     def mean_recovery(self, tasks: Sequence[str]) -> Quantity:
         """Over those of `tasks` that steer at all, as patching is gated on that."""
         for task in tasks:
             self.of_task(task, "iid_best")
-        patched = [row["recovery"] for row in self._patched(tasks)]
-        return self._mean(patched) if patched else Undefined("none of these tasks has a patching result")
+        if not (patched := self._having("recovery", tasks)):
+            return Undefined("none of these tasks has a patching result")
+        return self._mean(patched, "recovery")
+
+    def recovery_gain(self, tasks: Sequence[str]) -> Estimate | None:
+        """Over the unpatched run. None where no pair of templates leaves room for one."""
+        with_room = self._having("recovery_gain", tasks)
+        return self._mean(with_room, "recovery_gain") if with_room else None
 
     def share_unrecovered(self, tasks: Sequence[str]) -> Quantity:
         of = f"patching result for {' or '.join(tasks)}"
-        return _share(self._patched(tasks), lambda row: row["recovery"] < _NO_RECOVERY, of)
+        return share_of_cells(self._having("recovery", tasks), lambda row: row["recovery"] < _NO_RECOVERY, of)
 
-    def _patched(self, tasks: Sequence[str]) -> list[Cell]:
-        return [row for row in self.rows if row["task"] in tasks and row.get("recovery") is not None]
+    def _having(self, column: str, tasks: Sequence[str]) -> list[Cell]:
+        return [row for row in self.rows if row["task"] in tasks and row.get(column) is not None]
 
-    def _steering(self, row: Cell) -> float:
-        return _value(row, f"iid_{self.protocol.aggregate}")
-
-    def _above_threshold(self, accuracy: float) -> bool:
-        # Rounded, because a mean of tenths can exceed 0.1 by a last digit.
-        return round(accuracy, 9) > float(self.protocol.threshold)
-
-    def _mean(self, values: list[float]) -> Estimate:
-        mean = bootstrap_mean(values, seed=int(self.protocol.seed))
-        return mean if len(values) > 1 else Estimate(mean.value, n=1)
-
-
-def _value(row: Cell, column: str) -> float:
-    if row.get(column) is None:
-        raise NotApplicable(f"there is no `{column}` figure for {row['task']}")
-    return float(row[column])
-
-
-def _share(rows: list[Cell], test: Callable[[Cell], bool], of: str) -> Quantity:
-    return share(sum(map(test, rows)), len(rows), of)
+    def _need_whole_grid(self, consequence: str) -> None:
+        if self.is_printed:
+            raise NotApplicable("the paper prints no usable figure for this")
+        if not all(stored(row, "whole_grid") for row in self.rows):
+            raise NotApplicable(f"only a few layers were steered, and {consequence}", settled_by=_WHOLE_GRID)

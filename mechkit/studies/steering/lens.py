@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from mechkit.inputs.tasks import Task
+from mechkit.methods.resampling import difference_of_shares
 from mechkit.models.tokens import Ids
 from mechkit.progress import track
 from mechkit.studies import primitives
@@ -37,13 +38,17 @@ if TYPE_CHECKING:
 
 TOP = 10
 POLARITY_TASK = "sentiment_flip"
-_POLARITY_NOTE = f"In the 2×2 matrix, {POLARITY_TASK} is read by a polarity score, whose chance level is 0.5."
+_POLARITY_NOTE = (
+    f"In the 2×2 matrix, {POLARITY_TASK} is read by a polarity score, which counts only beyond its own null."
+)
 
 
 @dataclass(frozen=True)
 class Readings:
     top10: list[list[float]]
     """By template, then lens layer."""
+    by_input: list[list[float]]
+    """The same hits by template, then pair: their mean over the layers."""
     polarity: list[list[float]] | None = None
 
 
@@ -65,17 +70,17 @@ def _prompts(study: OneTask) -> list[Ids]:
     return [ids for template in task.templates for ids in bare_prompts(study, template, task.pairs)]
 
 
-def top10_accuracy(study: OneTask, residuals: Tensor, targets: Tensor) -> Tensor:
-    """[..., layers] from `residuals` [..., pairs, layers, width] and `targets` [..., pairs, answers]."""
-    hits = study.specimen.engine.readout.among_top(residuals, targets[..., None, :], TOP)
-    return hits.cpu().double().mean(-2)
+def top10_hits(study: OneTask, residuals: Tensor, targets: Tensor) -> Tensor:
+    """[..., pairs, layers] of `residuals` [..., pairs, layers, width], `targets` [..., pairs, answers]."""
+    return study.specimen.engine.readout.among_top(residuals, targets[..., None, :], TOP).cpu().double()
 
 
 @step("position", TARGETS)
 def task_lens(study: OneTask) -> Readings:
     residuals = unsteered(study)[:, :, : len(lens_layers(study))]
-    top10 = top10_accuracy(study, residuals, lens_targets(study)).tolist()
-    return Readings(top10, _polarity(study, residuals) if study.data.name == POLARITY_TASK else None)
+    hits = top10_hits(study, residuals, lens_targets(study))
+    polarity = _polarity(study, residuals) if study.data.name == POLARITY_TASK else None
+    return Readings(hits.mean(1).tolist(), hits.mean(2).tolist(), polarity)
 
 
 @step(task_lens, "threshold")
@@ -123,7 +128,7 @@ def task_deltas(swept: Study[tuple[Task, list[Sweep]]]) -> list[Delta]:
     )
     for t, steered in enumerate(residuals.split(len(task.pairs))):
         first = layers.index(steers[t].layer)
-        for i, after in enumerate(top10_accuracy(study, steered[:, first:], targets[t]).tolist(), first):
+        for i, after in enumerate(top10_hits(study, steered[:, first:], targets[t]).mean(0).tolist(), first):
             found.append(Delta(task.templates[t].id, layers[i], after, after - before.top10[t][i]))
     return found
 
@@ -138,8 +143,14 @@ def deltas(study: Steering) -> Columns:
     cells, details = [], []
     for one, own in track(swept_tasks(study), f"{study.specimen.name}: post-steering lens"):
         found = task_deltas(study.on((one.data, own))) if passes_gate(one, own) else []
+        largest = low = high = None
+        if found:
+            best, n = max(found, key=lambda row: row.delta), len(one.data.pairs)
+            largest = best.delta
+            low, high = difference_of_shares(best.steered, n, best.steered - largest, n)
         cells.append(
-            {"task": one.data.name, "largest_delta": max((row.delta for row in found), default=None)}
+            {"task": one.data.name, "largest_delta": largest}
+            | {"largest_delta_low": low, "largest_delta_high": high}
         )
         details += [{"task": one.data.name} | vars(row) for row in found]
     return Columns(cells, {"steering.deltas": details})

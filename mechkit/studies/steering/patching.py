@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import itertools
-from typing import NamedTuple
+import statistics
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from mechkit.engine.sites import Site
 from mechkit.inputs.tasks import Template
 from mechkit.methods.stats import rng_for
 from mechkit.studies import primitives
 from mechkit.studies.steering.lens import passes_gate
-from mechkit.studies.steering.records import Columns
-from mechkit.studies.steering.scoring import Attempt, scores
+from mechkit.studies.steering.records import INPUTS, Columns
+from mechkit.studies.steering.scoring import Attempt, Score, input_rows, scores
 from mechkit.studies.steering.sweep import (
     Sweep,
+    Trial,
     best_steer,
     function_vectors,
     iid_sweeps,
@@ -33,6 +37,34 @@ class _Patches(NamedTuple):
     attempt: Attempt
     variant_at: dict[int, int]
     """The attempt's variant that patches each layer."""
+    unpatched: Attempt | None
+    """None where the attempt's first variant is the unpatched run."""
+    steered: Trial
+    """The target's best layer and strength."""
+
+
+class _Patched(NamedTuple):
+    """What one pair of templates scored."""
+
+    plan: _Patches
+    by_layer: dict[int, Score]
+    unpatched: Score
+
+    @property
+    def best(self) -> Score:
+        return max(self.by_layer.values(), key=lambda score: score.accuracy)
+
+    @property
+    def has_room(self) -> bool:
+        """A patch from a steered run can be expected to restore no more than that run scores."""
+        from_vectors = self.plan.attempt.study.protocol.steering_patch == "vectors"
+        return self.unpatched.accuracy < (self.plan.steered.accuracy if from_vectors else 1)
+
+    @property
+    def distance(self) -> float:
+        """In layers, from the steered one to the peak. Of a plateau, the middle counts and not the start."""
+        peak = statistics.fmean(n for n, x in self.by_layer.items() if x.accuracy == self.best.accuracy)
+        return abs(peak - self.plan.steered.layer)
 
 
 @step(iid_sweeps, "steering_patch", "threshold")
@@ -41,17 +73,38 @@ def patching(study: Steering) -> Columns:
     planned = [
         each for one, own in swept_tasks(study) if passes_gate(one, own) for each in _patches(one, own)
     ]
-    recoveries: dict[str, list[float]] = {task.name: [] for task in study.data}
+    unpatched = iter(scores([each.unpatched for each in planned if each.unpatched], "unpatched runs"))
+    by_task: dict[str, list[_Patched]] = {task.name: [] for task in study.data}
     details = []
-    for patches, found in zip(planned, scores([each.attempt for each in planned], "patching"), strict=True):
-        name = patches.attempt.study.data.name
-        recoveries[name] += [score.accuracy for score in found]
-        where = {"task": name, "source": patches.source.id, "target": patches.target.id}
-        details += [
-            where | {"layer": n, "recovery": found[v].accuracy} for n, v in patches.variant_at.items()
-        ]
-    cells = [{"task": name, "recovery": max(each, default=None)} for name, each in recoveries.items()]
-    return Columns(cells, {"steering.patching": details})
+    for plan, found in zip(planned, scores([each.attempt for each in planned], "patching"), strict=True):
+        name, before = plan.attempt.study.data.name, (next(unpatched) if plan.unpatched else found)[0]
+        by_task[name].append(_Patched(plan, {n: found[v] for n, v in plan.variant_at.items()}, before))
+        where: dict[str, Any] = {"task": name, "source": plan.source.id, "target": plan.target.id}
+        where |= {"steered_layer": plan.steered.layer, "unpatched": before.accuracy}
+        details += [where | {"layer": n, "recovery": found[v].accuracy} for n, v in plan.variant_at.items()]
+
+    cells, inputs = [], []
+    for task in study.data:
+        pairs = by_task[task.name]
+        best = max((pair.best for pair in pairs), key=lambda score: score.accuracy, default=None)
+        gains = [np.subtract(x.best.correct, x.unpatched.correct, dtype=float) for x in pairs if x.has_room]
+        gain = np.mean(gains, axis=0) if gains else None
+        cells.append(
+            {"task": task.name, "recovery": best and best.accuracy}
+            | {"recovery_gain": None if gain is None else float(gain.mean())}
+            | _peak(pairs, study.specimen.shape.layers)
+        )
+        inputs += input_rows(study.on(task), recovery=best and best.correct, recovery_gain=gain)
+    return Columns(cells, {"steering.patching": details, INPUTS: inputs})
+
+
+def _peak(pairs: list[_Patched], layers: int) -> dict[str, float | None]:
+    """In depth, over the pairs that a patch improves: their mean, and their range with a layer to spare."""
+    names = "patch_distance", "patch_distance_low", "patch_distance_high"
+    if not (found := [pair.distance for pair in pairs if pair.best.accuracy > pair.unpatched.accuracy]):
+        return dict.fromkeys(names)
+    values = statistics.fmean(found), max(min(found) - 1, 0), max(found) + 1
+    return {name: value / layers for name, value in zip(names, values, strict=True)}
 
 
 def _patches(study: OneTask, own: list[Sweep]) -> list[_Patches]:
@@ -81,5 +134,6 @@ def _patches(study: OneTask, own: list[Sweep]) -> list[_Patches]:
         variants[:equal] = [edits] if equal else []
         variant_at = {n: max(0, i - len(layers) + len(variants)) for i, n in enumerate(layers)}
         attempt = Attempt(study, prompts_under_test(study, [templates[t]]), variants, limit)
-        found.append(_Patches(templates[s], templates[t], attempt, variant_at))
+        unpatched = None if equal else attempt._replace(variants=[edits])
+        found.append(_Patches(templates[s], templates[t], attempt, variant_at, unpatched, own[t].best()))
     return found

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
+import statistics
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from mechkit.studies.steering.lens import read_layers, unsteered
+from mechkit.studies.steering.lens import TOP, read_layers, unsteered
 from mechkit.studies.steering.records import Columns
 from mechkit.studies.steering.testbed import (
     PROMPTS,
@@ -49,7 +53,7 @@ def task_probe(study: OneTask) -> list[Probed]:
 
     pairs = len(study.data.pairs)
     train, test = split_rows(pairs, study.seed)
-    shuffled = targets[:, np.random.default_rng(CONTROL_SEED).permutation(pairs).tolist()]
+    shuffled = targets[:, _shuffle(pairs)]
 
     # Each layer twice: with the real answers, then with the shuffled ones.
     x = torch.stack([residuals[:, :, read_layers(study).index(layer)] for layer in layers for _ in range(2)])
@@ -60,14 +64,42 @@ def task_probe(study: OneTask) -> list[Probed]:
     return list(map(Probed, layers, found[::2], found[1::2]))
 
 
+def room(targets: Sequence[Sequence[int]], seed: int) -> dict[str, float]:
+    """What bounds a probe on `targets` [pairs, answers], whatever the features.
+
+    It can at best name the answers that training holds, and its control can always give the ten commonest.
+    """
+    from mechkit.methods.lenses import split_rows
+
+    train, test = split_rows(len(targets), seed)
+
+    def covered(answers: Sequence[Sequence[int]], guesses: int | None) -> float:
+        known = {token for token, _ in Counter(answers[n][0] for n in train).most_common(guesses)}
+        return statistics.fmean(not known.isdisjoint(answers[n]) for n in test)
+
+    return {
+        "mlp_ceiling": covered(targets, None),
+        "mlp_constant": covered([targets[n] for n in _shuffle(len(targets))], TOP),
+        "mlp_inputs": len(test),
+    }
+
+
 @step(task_probe)
 def mlp_probe(study: Steering) -> Columns:
     cells, details = [], []
     for one in each_task(study, "MLP probe"):
-        name, found = one.data.name, task_probe(one)
-        best = max(found, key=lambda row: row.real)
-        cells.append(
-            {"task": name, "mlp_real": best.real, "mlp_control": best.control, "mlp_layer": best.layer}
-        )
-        details += [{"task": name} | vars(row) for row in found]
+        task = dataclasses.replace(one.data, pairs=one.data.probe_pairs or one.data.pairs, probe_pairs=())
+        (targets,) = lens_targets(one.on(dataclasses.replace(task, templates=task.templates[:1]))).tolist()
+        bounds = room(targets, study.seed)
+        # With no test answer in training there is nothing to learn, and a score of 0 would mislead.
+        found = task_probe(one.on(task)) if bounds["mlp_ceiling"] else []
+        best = max(found, key=lambda row: row.real, default=None)
+        scores = {f"mlp_{name}": best and getattr(best, name) for name in ("real", "control", "layer")}
+        cells.append({"task": task.name} | scores | bounds)
+        details += [{"task": task.name} | vars(row) for row in found]
     return Columns(cells, {"steering.probe": details})
+
+
+def _shuffle(pairs: int) -> list[int]:
+    order: list[int] = np.random.default_rng(CONTROL_SEED).permutation(pairs).tolist()
+    return order

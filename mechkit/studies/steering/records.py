@@ -5,7 +5,9 @@ from typing import Any
 
 from mechkit.studies.steps import Tables
 
-CELLS = "steering.cells"
+CELLS, INPUTS = "steering.cells", "steering.inputs"
+# Of the tests that decide whether a cell steers or is read.
+LEVEL = 0.05
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from mechkit.models.tokens import Ids
 from mechkit.progress import track
@@ -31,6 +34,8 @@ class Score(NamedTuple):
     accuracy: float
     chosen_by: float
     """The accuracy on the inputs that choose; the same as `accuracy` unless selection is held out."""
+    correct: tuple[bool, ...]
+    """For each input that is scored."""
 
 
 def scores(attempts: Sequence[Attempt], label: str, *, keep_prefix: bool = False) -> list[list[Score]]:
@@ -44,8 +49,20 @@ def scores(attempts: Sequence[Attempt], label: str, *, keep_prefix: bool = False
     found = []
     for attempt, outcome in zip(attempts, correct, strict=True):
         choose, score = halves(attempt.study)
-        found.append(list(map(Score, outcome[score].mean(0).tolist(), outcome[choose].mean(0).tolist())))
+        means = outcome[score].mean(0).tolist(), outcome[choose].mean(0).tolist()
+        found.append(list(map(Score, *means, map(tuple, outcome[score].T.bool().tolist()))))
     return found
+
+
+def input_rows(study: OneTask, **columns: ArrayLike | None) -> list[dict[str, Any]]:
+    """A task's rows of `steering.inputs`, from each column's [scored inputs]. Other inputs get None."""
+    blank: dict[str, Any] = dict.fromkeys(columns)
+    rows = [{"task": study.data.name, "input": pair.input} | blank for pair in split(study).test]
+    for name, outcomes in columns.items():
+        if outcomes is not None:
+            for n, outcome in zip(halves(study)[1], np.asarray(outcomes, float).tolist(), strict=True):
+                rows[n][name] = outcome
+    return rows
 
 
 def _quiz(attempt: Attempt) -> primitives.Quiz:

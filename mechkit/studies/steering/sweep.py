@@ -6,14 +6,18 @@ import itertools
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from mechkit.engine.sites import Site
 from mechkit.inputs.tasks import Template
+from mechkit.methods.resampling import Array
+from mechkit.methods.stats import rng_for
 from mechkit.models.tokens import Ids
 from mechkit.studies import primitives
-from mechkit.studies.steering.records import Columns
-from mechkit.studies.steering.scoring import Attempt, scores
+from mechkit.studies.steering.records import INPUTS, Columns
+from mechkit.studies.steering.scoring import Attempt, input_rows, scores
 from mechkit.studies.steering.testbed import (
     SCORING,
     OneTask,
@@ -22,11 +26,13 @@ from mechkit.studies.steering.testbed import (
     by_task,
     each_task,
     five_shot_prompts,
+    is_whole_grid,
+    lens_layers,
     split,
     steering_layers,
 )
 from mechkit.studies.steering.workload import announce
-from mechkit.studies.steps import fields_of, rows, step
+from mechkit.studies.steps import fields_of, step
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -34,6 +40,7 @@ if TYPE_CHECKING:
     from mechkit.engine.edits import Edit
 
 STEERING = fields_of(SCORING, "inject")
+_DRAWS = 1000
 
 
 class Steer(NamedTuple):
@@ -58,6 +65,11 @@ class Trial:
     strength: float
     accuracy: float
     chosen_by: float
+    correct: tuple[bool, ...]
+    """For each input that is scored."""
+
+    def row(self) -> dict[str, float]:
+        return {name: value for name, value in vars(self).items() if name != "correct"}
 
 
 @dataclass(frozen=True)
@@ -163,6 +175,12 @@ def accuracies(found: Sequence[Sweep]) -> list[float]:
     return [sweep.best().accuracy for sweep in found]
 
 
+def by_input(found: Sequence[Sweep]) -> Array:
+    """[scored inputs]: the mean over templates, each at its best layer and strength."""
+    means: Array = np.mean([sweep.best().correct for sweep in found], axis=0)
+    return means
+
+
 def best_layer(study: OneTask, found: Sequence[Sweep]) -> int:
     """By the mean over templates, the earliest on a tie."""
     return max(
@@ -170,17 +188,42 @@ def best_layer(study: OneTask, found: Sequence[Sweep]) -> int:
     )
 
 
+def _where_it_steers(study: OneTask, found: Sequence[Sweep]) -> dict[str, Any]:
+    """The best layer, with the interval that choosing it again on resampled inputs gives."""
+    layers, best, total = steering_layers(study), best_layer(study, found), study.specimen.shape.layers
+    # [templates, layers, strengths, inputs]
+    correct = np.array(
+        [[[t.correct for t in s.trials if t.layer == n] for n in layers] for s in found], float
+    )
+    inputs = correct.shape[-1]
+    drawn = rng_for(study.seed, "best layer").multinomial(inputs, [1 / inputs] * inputs, _DRAWS)
+    chosen = np.take(layers, (correct @ drawn.T).max(2).sum(0).argmax(0))
+    low, high = np.percentile(chosen, [2.5, 97.5], method="nearest").tolist()
+    edges = {layers[0], layers[-1]} - {lens_layers(study)[0], lens_layers(study)[-1]}
+    return {
+        "best_steering_layer": best,
+        # The layer on either side is never tried.
+        "best_steering_layer_low": max(min(low, best) - 1, 0),
+        "best_steering_layer_high": min(max(high, best) + 1, total - 1),
+        "best_layer_at_edge": best in edges,
+        "whole_grid": is_whole_grid(study),
+        "layers": total,
+    }
+
+
 @step(iid_sweeps)
 def iid(study: Steering) -> Columns:
-    cells, templates, grid = [], [], []
+    cells, templates, grid, inputs = [], [], [], []
     for one, found in swept_tasks(study):
-        name, best = one.data.name, accuracies(found)
+        name, best, outcomes = one.data.name, accuracies(found), by_input(found)
         cells.append(
             {"task": name, "iid_mean": statistics.fmean(best), "iid_best": max(best)}
-            | {"best_steering_layer": best_layer(one, found), "layers": study.specimen.shape.layers}
+            | {"test_inputs": len(outcomes)}
+            | _where_it_steers(one, found)
         )
+        inputs += input_rows(one, iid_mean=outcomes)
         for template, sweep in zip(one.data.templates, found, strict=True):
             where = {"task": name, "template": template.id}
-            templates.append(where | {"style": template.style} | rows([sweep.best()])[0])
-            grid += [where | trial for trial in rows(sweep.trials)]
-    return Columns(cells, {"steering.iid": templates, "steering.sweep": grid})
+            templates.append(where | {"style": template.style} | sweep.best().row())
+            grid += [where | trial.row() for trial in sweep.trials]
+    return Columns(cells, {"steering.iid": templates, "steering.sweep": grid, INPUTS: inputs})

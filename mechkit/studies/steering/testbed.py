@@ -84,6 +84,10 @@ def steering_layers(study: Steering | OneTask) -> list[int]:
     return sorted({min(layers, key=lambda n: abs((n + 1) / total - d)) for d in study.sizes.steering_depths})
 
 
+def is_whole_grid(study: Steering | OneTask) -> bool:
+    return steering_layers(study) == lens_layers(study)
+
+
 def bare_prompts(study: OneTask, template: Template, pairs: Sequence[Pair]) -> list[Ids]:
     return _encode(study, [template.fill(pair.input) for pair in pairs])
 

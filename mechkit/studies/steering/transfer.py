@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
-import statistics
+import dataclasses
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from mechkit.errors import NotApplicable
 from mechkit.methods.estimate import Quantity, Undefined
-from mechkit.methods.stats import bootstrap_mean, correlation, mean_difference
+from mechkit.methods.resampling import (
+    ACCURACY,
+    DIFFERENCE,
+    Array,
+    mean_of_tasks,
+    over_tasks_or_inputs,
+    weighted_mean,
+    weighted_r,
+    widened,
+)
+from mechkit.methods.stats import correlation, mean_difference
 from mechkit.studies.steering.sweep import (
     Sweep,
     Target,
-    accuracies,
     function_vectors,
     iid_sweeps,
     sweeps,
@@ -24,6 +36,8 @@ from mechkit.studies.steps import Tables, rows, step
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+Correct = tuple[bool, ...]
 
 
 @dataclass(frozen=True)
@@ -55,6 +69,9 @@ class Point:
 class TaskTransfer:
     pairs: list[Directed]
     points: list[Point]
+    pair_outcomes: list[tuple[Correct, Correct]]
+    """Behind each pair's `source_iid` and `accuracy`."""
+    point_outcomes: list[Correct]
 
 
 @dataclass(frozen=True)
@@ -95,33 +112,55 @@ def _task_transfer(
 ) -> TaskTransfer:
     from mechkit.methods.geometry import cosine
 
-    task, own, found = study.data, accuracies(iid), TaskTransfer([], [])
+    task, own, found = study.data, [sweep.best() for sweep in iid], TaskTransfer([], [], [], [])
     cosines, norms = cosine(vectors[:, None], vectors[None]).tolist(), vectors.norm(dim=-1).tolist()
     for t, target in enumerate(task.templates):
         for s, sweep in zip(_others(t, len(vectors)), by_target[t], strict=True):
             source = task.templates[s]
             names = task.name, source.id, target.id
-            found.pairs.append(Directed(*names, source.style == target.style, own[s], sweep.best().accuracy))
-            for i, layer in enumerate(steering_layers(study)):
-                found.points.append(
-                    Point(*names, layer, cosines[s][t][i], norms[s][i], sweep.best(layer).accuracy)
-                )
+            best = sweep.best()
+            found.pairs.append(Directed(*names, source.style == target.style, own[s].accuracy, best.accuracy))
+            found.pair_outcomes.append((own[s].correct, best.correct))
+            for i, trial in enumerate(map(sweep.best, steering_layers(study))):
+                found.points.append(Point(*names, trial.layer, cosines[s][t][i], norms[s][i], trial.accuracy))
+                found.point_outcomes.append(trial.correct)
     return found
+
+
+def resampled(
+    found: Quantity, statistic: Callable[[Array, Array], Array], outcomes: Sequence[Array], seed: int
+) -> Quantity:
+    """`found` with the interval of `statistic` in place of one that takes template pairs as independent."""
+    if isinstance(found, Undefined):
+        return found
+    by_unit = over_tasks_or_inputs(statistic, outcomes, ACCURACY, seed)
+    return widened(dataclasses.replace(by_unit, value=found.value, p=found.p))
 
 
 @step(grid, "threshold")
 def transfer(study: Steering) -> Transfer:
     tasks = grid(study)
     pairs = [pair for task in tasks for pair in task.pairs]
-    means = [
-        (statistics.fmean(p.source_iid for p in task.pairs), statistics.fmean(p.accuracy for p in task.pairs))
-        for task in tasks
-    ]
-    gaps = [across - own for own, across in means if round(own, 9) > float(study.protocol.threshold)]
-    within, across = ([p.accuracy for p in pairs if p.same_style == same] for same in (True, False))
+    # Each [pairs, own template and other, inputs].
+    outcomes = [np.array(task.pair_outcomes, float) for task in tasks]
+    gated = [x.mean(0) for x in outcomes if round(x[:, 0].mean(), 9) > float(study.protocol.threshold)]
+    gaps = [across - own for own, across in gated]
+    gap: Quantity = Undefined("no task's mean IID passes the gate")
+    if gaps:
+        gap = mean_of_tasks([x.mean() for x in gaps], gaps, DIFFERENCE, study.seed)
+
+    same = np.array([pair.same_style for pair in pairs])
+    own, other = np.array([(pair.source_iid, pair.accuracy) for pair in pairs]).T
+
+    def quality(weights: Array, means: Array) -> Array:
+        return weighted_r(weights, means[..., 0], means[..., 1])
+
+    def style(weights: Array, means: Array) -> Array:
+        return weighted_mean(weights * same, means[..., 1]) - weighted_mean(weights * ~same, means[..., 1])
+
     return Transfer(
         pairs,
-        bootstrap_mean(gaps, seed=study.seed) if gaps else Undefined("no task's mean IID passes the gate"),
-        correlation([p.source_iid for p in pairs], [p.accuracy for p in pairs], "template pairs"),
-        mean_difference(within, across, "template pairs"),
+        gap,
+        resampled(correlation(own, other, "template pairs"), quality, outcomes, study.seed),
+        resampled(mean_difference(other[same], other[~same], "template pairs"), style, outcomes, study.seed),
     )

@@ -1,45 +1,26 @@
-"""The tuned lens: what it reads, how much it had to correct, and what both lenses make of the vectors."""
+"""The tuned lens: what it reads, and how much it had to correct."""
 
 from __future__ import annotations
 
-import statistics
+import itertools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from mechkit.methods.estimate import Estimate, Quantity
-from mechkit.methods.stats import bootstrap_mean, correlation
+from mechkit.methods.resampling import DIFFERENCE, over_tasks_or_inputs, weighted_mean
 from mechkit.progress import track
-from mechkit.studies.protocol import Protocol
-from mechkit.studies.steering.lens import task_lens, top10_accuracy, unsteered
+from mechkit.studies.steering.dialect import DIALECT, DIALECT_BY_TASK, Dialect, Dialects, TaskDialect
+from mechkit.studies.steering.lens import task_lens, top10_hits, unsteered
 from mechkit.studies.steering.records import CELLS
-from mechkit.studies.steering.sweep import function_vectors
-from mechkit.studies.steering.testbed import (
-    PROMPTS,
-    Steering,
-    each_task,
-    lens_layers,
-    lens_targets,
-    steering_layers,
-)
+from mechkit.studies.steering.testbed import PROMPTS, Steering, each_task, lens_layers, lens_targets
 from mechkit.studies.steps import Tables, rows, step, tensor_step
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from mechkit.methods.lenses import Translator
-
-DIALECT = "steering.dialect"
-_VOCABULARY_TOP = 50
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """One layer. The last is left out: it has no error to reduce."""
-
-    layer: int
-    depth: float
-    mse_reduction: float
-    top10_change: float
 
 
 @dataclass(frozen=True)
@@ -56,10 +37,8 @@ class TunedLens:
     dialect: list[Dialect]
     gain: Estimate
     """Tuned minus logit lens, over tasks, templates and layers."""
-
-    @property
-    def dialect_against_depth(self) -> Quantity:
-        return correlation([d.depth for d in self.dialect], [d.mse_reduction for d in self.dialect], "layers")
+    dialect_by_task: list[TaskDialect]
+    dialect_against_depth: Quantity
 
     def tables(self) -> Tables:
         best: dict[str, float] = {}
@@ -69,46 +48,8 @@ class TunedLens:
             CELLS: [{"task": task, "tuned_lens": value} for task, value in best.items()],
             "steering.tuned_lens": rows(self.readings),
             DIALECT: rows(self.dialect),
+            DIALECT_BY_TASK: rows(self.dialect_by_task),
         }
-
-
-@dataclass(frozen=True)
-class Dialects:
-    """Rows of `steering.dialect`, pooled over checkpoints."""
-
-    rows: list[dict[str, Any]]
-    protocol: Protocol
-
-    @property
-    def correction_against_readability(self) -> Quantity:
-        return correlation(
-            [r["mse_reduction"] for r in self.rows], [r["top10_change"] for r in self.rows], "layers"
-        )
-
-
-@dataclass(frozen=True)
-class Projection:
-    """The share of a vector's top 50 tokens that begin one of the task's answers."""
-
-    task: str
-    template: str
-    layer: int
-    logit_lens: float
-    tuned_lens: float
-
-
-@dataclass(frozen=True)
-class Vocabulary:
-    projections: list[Projection]
-
-    @property
-    def coherence(self) -> float:
-        """The mean over all vectors, under the lens that makes it higher."""
-        both = [(p.logit_lens, p.tuned_lens) for p in self.projections]
-        return max(map(statistics.fmean, zip(*both, strict=True)))
-
-    def tables(self) -> Tables:
-        return {"steering.vocabulary": rows(self.projections)}
 
 
 @tensor_step(PROMPTS, "tuned_lens")
@@ -139,50 +80,42 @@ def tuned_lens(study: Steering) -> TunedLens:
     import torch
 
     layers, fitted = lens_layers(study), translators(study)
-    readings, changes = [], []
-    for one in each_task(study, "tuned lens"):
-        residuals = unsteered(one)
-        moved = torch.stack([_translator(fitted, n)(residuals[:, :, i]) for i, n in enumerate(layers)], dim=2)
-        top10 = top10_accuracy(one, moved, lens_targets(one))
-        changes.append(top10 - torch.tensor(task_lens(one).top10, dtype=torch.float64))
-        for template, row in zip(one.data.templates, top10.tolist(), strict=True):
-            readings += [
-                TunedReading(one.data.name, template.id, *at) for at in zip(layers, row, strict=True)
-            ]
-
-    by_template = torch.cat(changes)
-    dialect = [
-        Dialect(layer, (layer + 1) / study.specimen.shape.layers, float(fitted[f"reduction.{layer}"]), change)
-        for layer, change in zip(layers, by_template.mean(0).tolist(), strict=True)
-        if f"reduction.{layer}" in fitted
-    ]
-    return TunedLens(readings, dialect, bootstrap_mean(by_template.mean(1).tolist(), seed=study.seed))
-
-
-@step(translators)
-def vocabulary(study: Steering) -> Vocabulary:
-    import torch
-
-    tokens, fitted, found = study.specimen.tokens, translators(study), []
-    for one in each_task(study, "vocabulary projection"):
-        answers = {answer for pair in one.data.pairs for answer in pair.answers}
-        forms = (
-            ids for answer in answers for ids in (tokens.bare(answer), tokens.continuation(f" {answer}"))
+    corrected = [(i, layer) for i, layer in enumerate(layers) if f"reduction.{layer}" in fitted]
+    readings, changes, by_input, by_task = [], [], [], []
+    for one, held_out in zip(each_task(study, "tuned lens"), _held_out(study), strict=True):
+        name, residuals, plain = one.data.name, unsteered(one), task_lens(one)
+        moved = torch.stack([translator_of(fitted, n)(residuals[:, :, i]) for i, n in enumerate(layers)], 2)
+        hits = top10_hits(one, moved, lens_targets(one))
+        changes.append(hits.mean(1).numpy() - plain.top10)
+        by_input.append(hits.mean(2).numpy() - plain.by_input)
+        for template, row in zip(one.data.templates, hits.mean(1).tolist(), strict=True):
+            readings += [TunedReading(name, template.id, *at) for at in zip(layers, row, strict=True)]
+        before, after = (
+            (x - residuals[:, :, -1:]).square().mean(-1).flatten(0, 1)[held_out].sum(0).tolist()
+            for x in (residuals, moved)
         )
-        vectors = function_vectors(one)
-        beginnings = torch.tensor(sorted(set(map(tokens.first_visible, forms))), device=vectors.device)
-        for i, layer in enumerate(steering_layers(study)):
-            both = torch.stack([vectors[:, i], _translator(fitted, layer)(vectors[:, i])], dim=1)
-            top = study.specimen.engine.readout.top(both, _VOCABULARY_TOP)
-            shares = torch.isin(top, beginnings).cpu().double().mean(-1).tolist()
-            found += [
-                Projection(one.data.name, t.id, layer, *s)
-                for t, s in zip(one.data.templates, shares, strict=True)
-            ]
-    return Vocabulary(found)
+        by_task += [
+            TaskDialect(name, layer, len(hits), before[i], after[i], float(changes[-1][:, i].mean()))
+            for i, layer in corrected
+        ]
+
+    change, total = np.concatenate(changes).mean(0).tolist(), study.specimen.shape.layers
+    dialect = [Dialect(n, (n + 1) / total, float(fitted[f"reduction.{n}"]), change[i]) for i, n in corrected]
+    gain = over_tasks_or_inputs(weighted_mean, by_input, DIFFERENCE, study.seed)
+    against_depth = Dialects(rows(dialect), study.protocol, rows(by_task)).correction_against("depth")
+    return TunedLens(readings, dialect, gain, by_task, against_depth)
 
 
-def _translator(fitted: dict[str, Tensor], layer: int) -> Translator:
+def _held_out(study: Steering) -> list[list[int]]:
+    """Each task's prompts that the translators were not fitted to, numbered within the task."""
+    from mechkit.methods.lenses import split_rows
+
+    ends = [0, *itertools.accumulate(len(task.templates) * len(task.pairs) for task in study.data)]
+    held_out = split_rows(ends[-1], study.seed)[1]
+    return [[n - start for n in held_out if start <= n < end] for start, end in itertools.pairwise(ends)]
+
+
+def translator_of(fitted: dict[str, Tensor], layer: int) -> Translator:
     from mechkit.methods.lenses import Translator
 
     return Translator(fitted[f"weight.{layer}"], fitted[f"bias.{layer}"])
