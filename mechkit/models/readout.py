@@ -1,4 +1,7 @@
-"""From a residual to logits, as the model itself does it: final norm, unembedding, soft-cap."""
+"""From a residual to logits, as the model itself does it: final norm, unembedding, soft-cap.
+
+Tokens are ranked before the scale and the cap. These keep the order, but round distinct logits into ties.
+"""
 
 import copy
 import math
@@ -57,14 +60,14 @@ class Readout:
         return self._finish(logits if self._bias is None else logits + self._bias[list(tokens)])
 
     def logits(self, residual: Tensor) -> Tensor:
-        """[rows, width] to [rows, vocabulary]. The methods below take many rows, and keep no such tensor."""
-        return self._finish(linear(self.normed(residual).to(self._weight.dtype), self._weight, self._bias))
+        """[rows, width] to [rows, vocabulary], in fp32. The methods below keep no such tensor."""
+        return self._finish(self._raw_logits(residual).float())
 
     def top(self, residual: Tensor, k: int) -> Tensor:
         """[..., width] to the ids [..., k] of the likeliest tokens."""
         k = min(k, self.vocabulary)
         pieces = residual.flatten(0, -2).split(self._rows_at_once(residual.device))
-        ids = [self.logits(piece).topk(k).indices for piece in pieces]
+        ids = [self._raw_logits(piece).topk(k).indices for piece in pieces]
         return torch.cat(ids).view(*residual.shape[:-1], k)
 
     def among_top(self, residual: Tensor, targets: Tensor, k: int) -> Tensor:
@@ -86,22 +89,25 @@ class Readout:
     def greedy(self, residual: Tensor) -> Tensor:
         """[rows, width] to the likeliest token [rows], or -1 where the logits are not finite."""
         pieces = self.normed(residual).to(self._weight.dtype).split(self._rows_at_once(residual.device))
-        best = (_largest(self._finish(self._unembed_each_step(piece))) for piece in pieces)
+        best = (_largest(self._unembed_each_step(piece)) for piece in pieces)
         return torch.cat([torch.where(logit.isfinite(), token, -1) for logit, token in best])
 
     def own_log_probs(self, residual: Tensor, targets: Tensor) -> Tensor:
         """[..., width] to [...]: the log-probability of each row's own token in `targets` [...]."""
         at_once = self._rows_at_once(residual.device) // 4
         pieces = zip(residual.flatten(0, -2).split(at_once), targets.flatten().split(at_once), strict=True)
-        chosen = [self.logits(x).float().log_softmax(-1).gather(1, ids[:, None]) for x, ids in pieces]
+        chosen = [self.logits(x).log_softmax(-1).gather(1, ids[:, None]) for x, ids in pieces]
         return torch.cat(chosen).view(targets.shape)
 
     def log_probs(self, residual: Tensor, tokens: Sequence[int]) -> Tensor:
         """[..., width] to log-probabilities [..., tokens], in fp32."""
         # Smaller pieces, as each is copied on its way to a log-probability.
         pieces = residual.flatten(0, -2).split(self._rows_at_once(residual.device) // 4)
-        chosen = [self.logits(piece).float().log_softmax(-1)[:, list(tokens)] for piece in pieces]
+        chosen = [self.logits(piece).log_softmax(-1)[:, list(tokens)] for piece in pieces]
         return torch.cat(chosen).view(*residual.shape[:-1], len(tokens))
+
+    def _raw_logits(self, residual: Tensor) -> Tensor:
+        return linear(self.normed(residual).to(self._weight.dtype), self._weight, self._bias)
 
     def _rows_at_once(self, device: torch.device) -> int:
         return max(128, _LOGITS_AT_ONCE.get(device.type, _LOGITS_AT_ONCE_ELSEWHERE) // self.vocabulary)
@@ -110,13 +116,13 @@ class Readout:
         """[rows]: how many of the rivals clearly beat all of a row's `targets` [rows, answers]."""
         normed = self.normed(residual).to(self._weight.dtype)
         own = (self._weight[targets].float() * normed[:, None]).sum(-1)
-        own = self._finish(own if self._bias is None else own + self._bias[targets])
+        own = own if self._bias is None else own + self._bias[targets]
         best = own.masked_fill(targets < 0, -torch.inf).amax(-1, keepdim=True)
         # Well above rounding, so that a close call is left to the whole vocabulary.
         bar = best + max(1e-3, 2 * torch.finfo(normed.dtype).eps) * (1 + best.abs())
         rivals = slice(self.vocabulary // _TOKENS_PER_RIVAL)
         theirs = linear(normed, self._weight[rivals], None if self._bias is None else self._bias[rivals])
-        return (self._finish(theirs) > bar).sum(-1)
+        return (theirs > bar).sum(-1)
 
     def _finish(self, logits: Tensor) -> Tensor:
         if self._scale != 1:

@@ -27,6 +27,24 @@ def test_a_target_is_among_the_top_exactly_when_the_whole_vocabulary_says_so(opt
         assert (expected.float().mean() > 0.5) == (min(ranks) < TOP)
 
 
+def test_the_cap_makes_no_ties_in_bf16():
+    """Gemma-2's cap of 30 leaves bf16 three values for all logits between 75 and 110."""
+    generator = torch.Generator().manual_seed(0)
+    weight, rows = (torch.randn(n, 64, generator=generator).bfloat16() for n in (VOCABULARY, 200))
+    weight *= 4
+    readout, exact = Readout(nn.Identity(), weight, None, 1.0, 30.0), rows.double() @ weight.double().T
+    best = exact.topk(TOP)
+    assert 80 < best.values.median() < 100
+    assert (readout.top(rows, TOP)[..., None] == best.indices[:, None]).any(-1).float().mean() > 0.98
+    assert (readout.greedy(rows) == best.indices[:, 0]).float().mean() > 0.95
+    ranked = exact.argsort(descending=True)
+    assert readout.among_top(rows, ranked[:, [4]], TOP).all()
+    assert not readout.among_top(rows, ranked[:, [19]], TOP).any()
+    expected = (30 * torch.tanh(exact / 30)).log_softmax(-1).gather(1, best.indices[:, :1])
+    found = readout.log_probs(rows, range(VOCABULARY)).gather(1, best.indices[:, :1])
+    assert (found - expected).abs().max() < 0.03
+
+
 def test_only_a_close_call_needs_the_whole_vocabulary(monkeypatch):
     readout, rows = readout_and_rows()
     ranked, top, read = readout.logits(rows[0]).argsort(descending=True), readout.top, []
