@@ -9,11 +9,14 @@ from tqdm import tqdm
 T = TypeVar("T")
 
 _stream: TextIO | None = None
+_waiting: list[str] = []
 
 
 def show_on(stream: TextIO | None) -> None:
     global _stream
     _stream = stream
+    while _waiting:
+        notice(_waiting.pop(0))
 
 
 def printable(text: str) -> str:
@@ -25,6 +28,13 @@ def notice(message: str) -> None:
     if _stream is not None:
         tqdm.write(f"\n{printable(message)}", file=_stream)
         _stream.flush()
+
+
+def announce(message: str) -> None:
+    """A notice that waits for the stream, if there is none yet."""
+    _waiting.append(message)
+    if _stream is not None:
+        show_on(_stream)
 
 
 def uncaptured() -> contextlib.AbstractContextManager[object]:

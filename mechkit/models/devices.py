@@ -6,7 +6,8 @@ import getpass
 import itertools
 import re
 import tempfile
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +28,8 @@ _leases: list[BaseFileLock] = []
 class Placement:
     device: str
     dtype: str
+    note: str | None = field(default=None, compare=False)
+    """Why a GPU that is there is not used."""
 
     @property
     def kind(self) -> str:
@@ -36,25 +39,64 @@ class Placement:
 
 def choose_placement(device: str | None = None, dtype: str | None = None) -> Placement:
     """CUDA in bf16 where there is a GPU, else the CPU in fp32, unless told otherwise."""
+    note = None
     if device is None:
+        if fault := cuda_fault():
+            note = f"Running on the CPU, as {fault}."
         device = "cuda" if gpu_count() else "cpu"
     if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", device):
         raise InputError(f"unknown device {device!r}; use cpu, cuda, cuda:N or mps")
+    if device.startswith("cuda") and (fault := cuda_fault()):
+        raise InputError(f"device {device} was asked for, but {fault}")
+    if device == "mps" and not _has_mps():
+        raise InputError("device mps was asked for, but torch cannot use it here; use cpu")
     if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= gpu_count():
         raise InputError(f"device {device} was asked for, but torch sees {gpu_count()} GPUs; use cpu")
     dtype = dtype or ("bfloat16" if device.startswith("cuda") else "float32")
     dtype = _DTYPES.get(dtype, dtype)
     if dtype not in _DTYPES.values():
         raise InputError(f"unknown dtype {dtype!r}; use {', '.join(_DTYPES.values())}")
-    return Placement(device, dtype)
+    return Placement(device, dtype, note)
 
 
 def gpu_count() -> int:
-    if metadata.version("torch").endswith("+cpu"):
-        return 0  # Spares a warm run the import.
+    """Those that torch can use."""
+    if _is_cpu_build():
+        return 0
     import torch
 
-    return torch.cuda.device_count()
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def cuda_fault() -> str | None:
+    """Why torch cannot use the GPUs that it counts, with the cure. It gives its reason once in a process."""
+    if _is_cpu_build():
+        return None
+    import torch
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        if torch.cuda.is_available() or not torch.cuda.device_count():
+            return None
+    reason = str(caught[0].message).partition(". ")[0] if caught else "its driver may be too old"
+    return (
+        f"torch {torch.__version__} cannot use the GPU ({' '.join(reason.split())}); "
+        "update the NVIDIA driver, or install a torch built for it"
+    )
+
+
+def _is_cpu_build() -> bool:
+    return metadata.version("torch").endswith("+cpu")  # Spares a warm run the import.
+
+
+def _has_mps() -> bool:
+    import torch
+
+    try:
+        torch.zeros(1, device="mps")
+    except RuntimeError:
+        return False
+    return True
 
 
 def lease_gpu(gpus: int, folder: Path | None = None) -> int:

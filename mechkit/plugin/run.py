@@ -6,6 +6,7 @@ import functools
 import os
 from pathlib import Path
 
+from mechkit import progress
 from mechkit.errors import InputError, MechkitError
 from mechkit.models import devices
 from mechkit.plugin.options import Settings
@@ -59,7 +60,10 @@ class Run:
     @functools.cached_property
     def placement(self) -> devices.Placement:
         dtype = self.settings.dtype or ("float32" if self.subjects.is_default else None)
-        return devices.choose_placement(self.settings.device, dtype)
+        placement = devices.choose_placement(self.settings.device, dtype)
+        if placement.note:
+            progress.announce(placement.note)
+        return placement
 
     @functools.cached_property
     def bench(self) -> Bench:

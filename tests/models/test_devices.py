@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import warnings
 
 import pytest
 import torch
@@ -38,6 +39,33 @@ def test_an_impossible_placement_is_refused(monkeypatch, asked, cause):
     monkeypatch.setattr(devices, "gpu_count", lambda: 1)
     with pytest.raises(InputError, match=cause):
         choose_placement(*asked)
+
+
+@pytest.mark.filterwarnings("ignore:CUDA initialization")
+@pytest.mark.parametrize("warns", [True, False])
+def test_a_gpu_with_too_old_a_driver_is_left_for_the_cpu_with_the_reason(monkeypatch, warns):
+    def is_available():
+        if warns:
+            warnings.warn("CUDA initialization: The driver is too old (found 11040). Please…", stacklevel=1)
+        return False
+
+    monkeypatch.setattr(devices, "_is_cpu_build", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", is_available)
+    placement = choose_placement()
+    assert placement == Placement("cpu", "float32")
+    assert ("(found 11040)); update" if warns else "may be too old); update") in placement.note
+    with pytest.raises(InputError, match=r"cuda was asked for, but .* too old"):
+        choose_placement("cuda")
+    assert choose_placement("cpu").note is None
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    assert choose_placement().note is None
+
+
+@pytest.mark.skipif(torch.backends.mps.is_available(), reason="needs a machine without MPS")
+def test_mps_is_refused_where_there_is_none():
+    with pytest.raises(InputError, match="mps was asked for"):
+        choose_placement("mps")
 
 
 def test_leases_are_distinct_and_freed_when_their_holder_dies(tmp_path, monkeypatch):
