@@ -36,7 +36,7 @@ jobs:
       KEYWORDS: ${{ inputs.keywords || vars.MECHKIT_KEYWORDS }}
       WORKERS: ${{ vars.MECHKIT_WORKERS || 0 }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - name: Keep weights and measurements outside the workspace, which each checkout cleans
@@ -63,7 +63,7 @@ jobs:
       - name: Summarise
         if: ${{ !cancelled() && hashFiles('shard/claims.md') != '' }}
         run: cat shard/claims.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: shard-${{ matrix.family }}
@@ -82,14 +82,14 @@ jobs:
     env:
       PIP_NO_CACHE_DIR: "1"
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: make setup
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: shards
@@ -107,7 +107,7 @@ jobs:
       - name: Summarise
         if: ${{ !cancelled() && hashFiles('merged/claims.md') != '' }}
         run: cat merged/claims.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: report

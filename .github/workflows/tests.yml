@@ -25,10 +25,10 @@ jobs:
     env:
       PIP_NO_CACHE_DIR: "1" # torch with CUDA would not fit on the disk twice.
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: make ${{ matrix.target }}

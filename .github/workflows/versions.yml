@@ -22,10 +22,10 @@ jobs:
           - { resolution: lowest-direct, python: "3.11" }
           - { resolution: highest, python: "3.x" }
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
           python-version: ${{ matrix.python }}
       - name: Install by the ranges of pyproject.toml

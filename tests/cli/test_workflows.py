@@ -16,6 +16,14 @@ def test_only_a_schedule_or_a_maintainer_starts_a_job_off_the_hosted_runners():
     assert triggers == {"schedule", "workflow_dispatch"}
 
 
+def test_no_action_runs_on_the_retired_node_20():
+    first_on_node_24 = {"checkout": 5, "setup-python": 6, "upload-artifact": 6, "download-artifact": 7}
+    steps = [step for flow in WORKFLOWS.values() for job in flow["jobs"].values() for step in job["steps"]]
+    used = {tuple(step["uses"].removeprefix("actions/").split("@v")) for step in steps if "uses" in step}
+    assert {name for name, major in used if int(major) >= first_on_node_24[name]} == set(first_on_node_24)
+    assert len(used) == len(first_on_node_24)
+
+
 def test_the_nightly_run_covers_every_family():
     matrix = WORKFLOWS["claims.yml"]["jobs"]["family"]["strategy"]["matrix"]["family"]
     assert yaml.safe_load(matrix.split("'")[1]) == list(FAMILIES)
