@@ -24,3 +24,9 @@ class NotApplicable(Exception):
         """Where the run is only too small to judge, `settled_by` names what would do: "40 triplets"."""
         super().__init__(*reason)
         self.settled_by = settled_by
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On the host or on any device. Only CUDA has an error of its own for it."""
+    said = "can't allocate memory" in str(error) or "out of memory" in str(error)
+    return said or isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"

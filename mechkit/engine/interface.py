@@ -110,11 +110,6 @@ def overflow() -> NumericalError:
     )
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    on_host = "can't allocate memory" in str(error) or "out of memory" in str(error)
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or on_host
-
-
 def no_room(device: torch.device, prompt: Ids) -> MechkitError:
     return MechkitError(
         f"out of memory on {device} with one prompt of {len(prompt)} tokens; "

@@ -10,17 +10,9 @@ from torch import Tensor
 
 from mechkit.engine.edits import Variant
 from mechkit.engine.hooks import visiting
-from mechkit.engine.interface import (
-    Engine,
-    Forced,
-    Generation,
-    Reduce,
-    forced_tokens,
-    is_out_of_memory,
-    no_room,
-    overflow,
-)
+from mechkit.engine.interface import Engine, Forced, Generation, Reduce, forced_tokens, no_room, overflow
 from mechkit.engine.sites import Site
+from mechkit.errors import is_out_of_memory
 from mechkit.models.tokens import Ids
 from mechkit.progress import track
 
@@ -58,10 +50,13 @@ class PlainEngine(Engine):
         def continuation(number: int, variant: Variant) -> Ids:
             output: Ids = ()
             while len(output) < max_new_tokens:
-                logits, _ = self.forward(prompts[number], output, variant, number, ())
-                if not logits.max().isfinite():
+                logits, seen = self.forward(prompts[number], output, variant, number, [self.final])
+                # The model's own logits are capped already, which in bf16 makes ties.
+                capped = self.architecture.logit_cap is not None
+                token = int(self.readout.greedy(seen[self.final][-1:]) if capped else logits.argmax())
+                if token < 0 or not logits.max().isfinite():
                     raise overflow()
-                output += (int(logits.argmax()),)
+                output += (token,)
                 if output[-1] in self.stop_tokens or (settled and settled(number, output)):
                     break
             return output

@@ -11,21 +11,13 @@ from torch import Tensor
 from mechkit.engine.blocks import Blocks
 from mechkit.engine.branches import Branches
 from mechkit.engine.edits import Variant
-from mechkit.engine.interface import (
-    Engine,
-    Forced,
-    Generation,
-    Reduce,
-    forced_tokens,
-    is_out_of_memory,
-    no_room,
-    overflow,
-)
+from mechkit.engine.interface import Engine, Forced, Generation, Reduce, forced_tokens, no_room, overflow
 from mechkit.engine.pool import PrefixPool
 from mechkit.engine.prefill import Prefill, Prefix
 from mechkit.engine.runs import Runs
 from mechkit.engine.schedule import Indices, length_buckets
 from mechkit.engine.sites import Site
+from mechkit.errors import is_out_of_memory
 from mechkit.models.architecture import Architecture
 from mechkit.models.devices import Budget
 from mechkit.models.tokens import Ids

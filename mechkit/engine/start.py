@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mechkit.engine.cuda import use_plain_cuda_kernels
 from mechkit.engine.interface import Engine, overflow
 from mechkit.engine.plain import PlainEngine
 from mechkit.engine.shared import SharedPrefixEngine
@@ -19,6 +20,8 @@ _TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.05, torch.bfloat16: 0.15}
 def start_engine(model: Any, name: str, prompt: Ids, end_token: int | None = None) -> Engine:
     """The fastest engine for `model`, which has passed a self-check on `prompt`."""
     architecture = Architecture.of(model)
+    if architecture.device.type == "cuda":
+        use_plain_cuda_kernels()
     stop_tokens = _stop_tokens(model, end_token)
     plain = PlainEngine(architecture, stop_tokens)
     own, seen = plain.forward(prompt, (), (), 0, [plain.final])
@@ -26,7 +29,7 @@ def start_engine(model: Any, name: str, prompt: Ids, end_token: int | None = Non
         raise overflow()
 
     def check(what: str, residual: Tensor) -> None:
-        ours = plain.readout.logits(residual.view(1, -1))[0].float()
+        ours = plain.readout.logits(residual.view(1, -1))[0]
         error = float((ours - own.float()).norm() / own.float().norm().clamp_min(1e-12))
         if not error <= _TOLERANCE[model.dtype]:
             raise CheckpointError(

@@ -1,7 +1,9 @@
 """The hub client's errors, each as one line with its cause and cure."""
 
 import contextlib
+import errno
 import logging
+import os
 from collections.abc import Iterator
 
 from huggingface_hub import errors as hub_errors
@@ -11,6 +13,7 @@ from mechkit.errors import CheckpointError
 _UNREACHABLE = (
     "it is not fully downloaded and the hub cannot be reached; connect once, or name a local folder"
 )
+_STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 
 
 @contextlib.contextmanager
@@ -31,6 +34,16 @@ def is_unreachable(error: BaseException) -> bool:
     return _explain(error, "") == _UNREACHABLE
 
 
+def came_from_the_network(error: BaseException | None) -> bool:
+    """Whether a failed request lies behind `error`, which another library may have wrapped."""
+    while error is not None:
+        client = hub_errors.HfHubHTTPError | hub_errors.LocalEntryNotFoundError
+        if isinstance(error, client | ConnectionError) or type(error).__module__.startswith("httpx"):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
 def _explain(error: BaseException, repo: str) -> str:
     access = f"accept its licence at https://huggingface.co/{repo}, then run `hf auth login` or set HF_TOKEN"
     cause = error.__cause__ if isinstance(error, hub_errors.LocalEntryNotFoundError) else error
@@ -49,6 +62,13 @@ def _explain(error: BaseException, repo: str) -> str:
         return f"the hub refused access; check the spelling, and if it is gated, {access}"
     if status is not None:
         return f"the hub answered with status {status}; try again later"
-    if isinstance(cause, OSError) and cause.errno is not None and not isinstance(cause, ConnectionError):
-        return f"it cannot be stored ({cause.strerror}); free some space, or point HF_HOME elsewhere"
+    if fault := _storage_fault(cause):
+        return f"it cannot be stored ({fault}); free some space, or point HF_HOME elsewhere"
     return _UNREACHABLE
+
+
+def _storage_fault(error: BaseException | None) -> str | None:
+    if isinstance(error, OSError) and error.errno is not None:
+        return None if isinstance(error, ConnectionError | TimeoutError) else error.strerror
+    # Xet downloads in native code, whose errors carry the system's words but no number.
+    return next((words for words in map(os.strerror, _STORAGE_FAULTS) if words in str(error)), None)

@@ -36,17 +36,17 @@ def load_model(checkpoint: Checkpoint, placement: Placement) -> Any:
             model, found = AutoModelForCausalLM.from_pretrained(
                 folder,
                 dtype=dtype,
+                # Left to itself, transformers fetches native code from the hub and runs it: by default on
+                # a GPU, and wherever config.json names a kernel for attention or for the experts.
+                use_kernels=False,
                 attn_implementation=attention_implementation(config),
+                experts_implementation=None,
                 trust_remote_code=weights.trusted,
                 use_safetensors=None if weights.trusted else True,
                 ignore_mismatched_sizes=True,  # So that they are listed, and refused below by name.
                 output_loading_info=True,
                 **({"device_map": {"": "cpu"}} if spread_later else options),
             )
-    except torch.OutOfMemoryError:
-        raise CheckpointError(
-            f"{checkpoint.name}: its weights do not fit in memory; free the device"
-        ) from None
     except Exception as error:
         raise unreadable(checkpoint.name, "weights", error) from None
     _refuse_incomplete(weights.name, found)
@@ -78,9 +78,8 @@ def _spread(model: Any, device_map: Any, max_memory: Any = None, offload_folder:
 
 def _weight_bytes(config: Any, dtype: torch.dtype, trusted: bool) -> int:
     with torch.device("meta"):
-        # Left to itself, this would import whatever attention kernel config.json names.
         outline = AutoModelForCausalLM.from_config(
-            config, attn_implementation="eager", trust_remote_code=trusted
+            config, attn_implementation="eager", experts_implementation=None, trust_remote_code=trusted
         )
     return int(outline.num_parameters()) * dtype.itemsize
 
@@ -111,7 +110,8 @@ def _merge_adapter(model: Any, adapter: Checkpoint) -> Any:
             # PEFT only warns when an adapter's weights match nothing, and then audits the base.
             warnings.filterwarnings("error", message=".*(missing|unexpected) adapter keys.*")
             warnings.filterwarnings("ignore", message=".*tie_word_embeddings.*")
-            adapted = PeftModel.from_pretrained(model, str(folder))
+            # By default PEFT reads them onto the first GPU, whichever device the model is on.
+            adapted = PeftModel.from_pretrained(model, str(folder), torch_device="cpu")
             _untie_if_adapted(model)
             return adapted.merge_and_unload()
     except Exception as error:

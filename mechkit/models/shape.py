@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from mechkit.errors import CheckpointError
+from mechkit.errors import CheckpointError, is_out_of_memory
 from mechkit.models.checkpoint import Checkpoint, read_config, refuse_custom_code
+from mechkit.models.hub_errors import came_from_the_network
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,16 @@ def load_config(checkpoint: Checkpoint) -> Any:
             "name a decoder-only one"
         )
     try:
-        return AutoConfig.from_pretrained(folder, trust_remote_code=checkpoint.trusted)
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=checkpoint.trusted)
     except Exception as error:
         raise unreadable(checkpoint.name, "configuration", error) from None
+    parts = config, config.get_text_config()
+    if any(getattr(part, "quantization_config", None) for part in parts) and not checkpoint.trusted:
+        raise CheckpointError(
+            f"{checkpoint.name}: it is quantised, for which transformers may fetch code from the hub and run "
+            "it; name the unquantised checkpoint, or allow that with --claims-trust-remote-code"
+        )
+    return config
 
 
 def shape_of(config: Any) -> Shape:
@@ -65,5 +73,16 @@ def shape_of(config: Any) -> Shape:
 
 
 def unreadable(name: str, part: str, error: Exception) -> CheckpointError:
+    """Why loading `part` failed. The files are blamed only where nothing else is at fault."""
     reason = " ".join(str(error).split())[:200] or type(error).__name__
-    return CheckpointError(f"{name}: cannot read its {part} ({reason}); save or download it again")
+    if is_out_of_memory(error):
+        problem = f"there is not enough memory for its {part}; free the device"
+    elif came_from_the_network(error):  # Without the client's words, which may quote a request.
+        problem = f"loading its {part} needs the network, and a request failed; connect, or try again later"
+    elif isinstance(error, ImportError):
+        problem = f"loading its {part} needs a package that is missing ({reason}); install it"
+    elif reason.startswith("CUDA "):
+        problem = f"the GPU failed ({reason}); check that this torch supports it, or pass --claims-device=cpu"
+    else:
+        problem = f"cannot read its {part} ({reason}); save or download it again"
+    return CheckpointError(f"{name}: {problem}")
