@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Sequence
 from typing import IO, NamedTuple
 
-import torch
 from safetensors.torch import load, save
 
 from mechkit.engine.prefill import Prefix
@@ -21,12 +20,12 @@ _EARLIER_LISTS = 2 * GIB
 
 class _Spilled(NamedTuple):
     offset: int
-    tensors: list[tuple[int, torch.device]]
-    """Each one's bytes and device. They are written one at a time, so that the whole is never copied."""
+    sizes: list[int]
+    """Each tensor's bytes. They are written one at a time, so that the whole is never copied."""
 
 
 class PrefixPool:
-    """On the device within `budget` bytes, then in a nameless temporary file, which beats recomputing."""
+    """On the device within `budget` bytes. Beyond that, a CPU's go to a nameless temporary file."""
 
     def __init__(self, budget: int) -> None:
         self._budget = budget
@@ -44,9 +43,9 @@ class PrefixPool:
     def get(self, batch: Batch) -> Prefix | None:
         if batch not in self._spilled or self._file is None:
             return self._held.get(batch)
-        offset, tensors = self._spilled[batch]
+        offset, sizes = self._spilled[batch]
         self._file.seek(offset)
-        paths, *rest = (load(self._file.read(size))["x"].to(device) for size, device in tensors)
+        paths, *rest = (load(self._file.read(size))["x"] for size in sizes)
         return Prefix(rest[: len(rest) // 2], rest[len(rest) // 2 :], paths)
 
     def put(self, batch: Batch, prefix: Prefix) -> None:
@@ -69,15 +68,17 @@ class PrefixPool:
         return prefix.nbytes + sum(held.nbytes for held in self._held.values()) <= self._budget
 
     def _bytes_on_disk(self) -> int:
-        return sum(size for spilled in self._spilled.values() for size, _ in spilled.tensors)
+        return sum(sum(spilled.sizes) for spilled in self._spilled.values())
 
     def _spill(self, batch: Batch, prefix: Prefix) -> None:
+        if not prefix.paths.is_cpu:
+            return  # A GPU computes it again sooner than a disk gives it back.
         tensors = [prefix.paths, *prefix.keys, *prefix.values]
         try:
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 - `clear` closes it.
             offset = self._file.seek(0, 2)
             if offset + prefix.nbytes < shutil.disk_usage(tempfile.gettempdir()).free:  # At most half of it.
-                written = [(self._file.write(save({"x": x.cpu()})), x.device) for x in tensors]
+                written = [self._file.write(save({"x": x})) for x in tensors]
                 self._file.flush()
                 self._spilled[batch] = _Spilled(offset, written)
         except OSError:

@@ -103,8 +103,9 @@ def plain_probe_logits(train, labels, test, classes, hidden):
     return head(body(test)).detach()
 
 
-@pytest.mark.parametrize("side_by_side", [1, 2, 3])
-def test_probes_trained_side_by_side_are_the_plain_ones_trained_alone(side_by_side, monkeypatch):
+@pytest.mark.parametrize(("side_by_side", "span"), [(1, ANSWERS), (2, ANSWERS), (3, ANSWERS), (1, 7), (3, 7)])
+def test_probes_side_by_side_and_span_by_span_are_the_plain_ones(side_by_side, span, monkeypatch):
+    monkeypatch.setattr(mlp_probe, "_NUMBERS_IN_A_SPAN", 40 * span)
     monkeypatch.setattr(mlp_probe, "_PARAMETERS_AT_ONCE", side_by_side * 16 * (WIDTH + ANSWERS))
     train, test = normal(3, 40, WIDTH, seed=7), normal(3, 50, WIDTH, seed=8)
     labels = LABELS[:120].view(3, 40)
@@ -118,7 +119,22 @@ def test_probes_trained_side_by_side_are_the_plain_ones_trained_alone(side_by_si
         0.4,
         1,
     ]
-    assert_close(mlp_probe._test_logits(train, labels, test, ANSWERS, 16, 42), theirs, atol=1e-4, rtol=0)
+    spans = dict(mlp_probe._test_logits(train, labels, test, mlp_probe._draw(40, WIDTH, 16, ANSWERS, 42)))
+    assert list(spans) == list(range(0, ANSWERS, span))
+    assert_close(torch.cat([*spans.values()], -1), theirs, atol=1e-4, rtol=0)
+    for rank, found in ((9, 1), (10, 0)):
+        targets = theirs.argsort(descending=True)[..., [rank]]
+        assert mlp_top_k(train, labels, test, targets, classes=ANSWERS, hidden=16) == [found] * 3
+
+
+def test_all_probes_of_a_checkpoint_share_one_draw_of_their_weights(monkeypatch):
+    drawn, uniform = [], torch.Tensor.uniform_
+    monkeypatch.setattr(torch.Tensor, "uniform_", lambda x, *a, **k: drawn.append(x) or uniform(x, *a, **k))
+    monkeypatch.setattr(mlp_probe, "_PARAMETERS_AT_ONCE", 1)
+    for rows in (5, 6):
+        x, labels = normal(2, rows, WIDTH, seed=7), LABELS[:rows].expand(2, -1)
+        mlp_top_k(x, labels, x, labels[..., None], classes=ANSWERS, hidden=3, seed=77)
+    assert len(drawn) == 4  # Two layers' weights and biases.
 
 
 def test_the_affine_lens_undoes_a_rotation():

@@ -60,7 +60,8 @@ def task_probe(study: OneTask) -> list[Probed]:
     labels = torch.stack([targets, shuffled] * len(layers))
     seen = x[:, :, train].flatten(1, 2), labels[:, :, train, 0].flatten(1, 2)
     unseen = x[:, :, test].flatten(1, 2), labels[:, :, test].flatten(1, 2)
-    found = mlp_top_k(*seen, *unseen, classes=classes, hidden=study.sizes.probe_hidden, seed=study.seed)
+    hidden, unload = study.sizes.probe_hidden, study.specimen.bench.unload
+    found = mlp_top_k(*seen, *unseen, classes=classes, hidden=hidden, seed=study.seed, make_room=unload)
     return list(map(Probed, layers, found[::2], found[1::2]))
 
 
