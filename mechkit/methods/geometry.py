@@ -18,24 +18,23 @@ def unit(x: Tensor) -> Tensor:
 
 def principal_directions(rows: Tensor, rank: int) -> Tensor:
     """[rank, width]: the top right singular vectors of centred `rows` [n, width], each with a fixed sign."""
-    centred = rows.double() - rows.double().mean(0)
-    directions = torch.linalg.svd(centred, full_matrices=False).Vh[: min(rank, len(rows) - 1)]
+    directions = torch.linalg.svd(_centred(rows), full_matrices=False).Vh[: min(rank, len(rows) - 1)]
     largest = directions.gather(1, directions.abs().argmax(1, keepdim=True))
-    signed: Tensor = (directions * largest.sign()).float()
+    signed: Tensor = (directions * largest.sign()).float().to(rows.device)
     return signed
 
 
 def first_component_share(rows: Tensor) -> float | None:
     """The share of the variance of `rows` [n, width] on its first principal axis; None if there is none."""
-    variances = torch.linalg.svdvals(rows.double() - rows.double().mean(0)) ** 2
+    variances = torch.linalg.svdvals(_centred(rows)) ** 2
     return float(variances[0] / variances.sum()) if variances.sum() > 0 else None
 
 
 def orthogonalised(basis: Tensor, direction: Tensor) -> Tensor:
     """Orthonormal rows that span `basis` [rank, width] once `direction` [width] is removed from it."""
     # With the direction as the first column, the rest is orthogonal to it even if the basis contained it.
-    q: Tensor = torch.linalg.qr(torch.cat([direction[None], basis]).double().T).Q
-    return q.T[1:].float()
+    q: Tensor = torch.linalg.qr(torch.cat([_exact(direction)[None], _exact(basis)]).T).Q
+    return q.T[1:].float().to(basis.device)
 
 
 def random_basis(rank: int, width: int, rng: np.random.Generator) -> Tensor:
@@ -48,16 +47,24 @@ def peak_cosine_p(differences: Tensor, direction: Tensor, *, seed: int = 42) -> 
 
     `differences` is [pairs, layers, width] and `direction` is [width].
     """
-    target = unit(direction).double()
+    target = _exact(unit(direction))
     # Each layer's rows in their own span, which keeps the length of any sum of them, and along `direction`.
-    layers = [
-        (torch.linalg.qr(x.double().T, mode="r").R.T, x.double() @ target) for x in differences.unbind(1)
-    ]
+    layers = [(torch.linalg.qr(x.T, mode="r").R.T, x @ target) for x in map(_exact, differences.unbind(1))]
 
     def peaks(signs: Tensor) -> Tensor:
         cosines = [signs @ along / (signs @ rows).norm(dim=-1).clamp_min(1e-30) for rows, along in layers]
         return torch.stack(cosines).amax(0)
 
     n = len(differences)
-    null = torch.cat([peaks(torch.from_numpy(signs).to(target)) for signs in sign_flips(n, seed)])
-    return permutation_p(null.cpu().numpy(), float(peaks(target.new_ones(1, n))), exact=2**n < RESAMPLES)
+    null = torch.cat([peaks(torch.from_numpy(signs)) for signs in sign_flips(n, seed)])
+    return permutation_p(null.numpy(), float(peaks(target.new_ones(1, n))), exact=2**n < RESAMPLES)
+
+
+def _exact(x: Tensor) -> Tensor:
+    """In fp64 on the host: MPS has no fp64, and these matrices are too small to gain from a GPU."""
+    return x.cpu().double()
+
+
+def _centred(rows: Tensor) -> Tensor:
+    rows = _exact(rows)
+    return rows - rows.mean(0)

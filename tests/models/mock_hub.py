@@ -35,6 +35,7 @@ class MockHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.repos = repos
         self.authorisations = set()
+        self.paths = []
 
     def send_file(self, repo, name, stream, content):
         stream.write(content)
@@ -47,6 +48,7 @@ class MockHub(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.authorisations.add(self.headers["Authorization"])
+        self.server.paths.append(self.path)
         parts = self.path.partition("?")[0].removeprefix("/api/models").strip("/").split("/")
         files = self.server.repos.get("/".join(parts[:2]), (404, "RepoNotFound"))
         if isinstance(files, tuple):

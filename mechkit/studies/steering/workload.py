@@ -41,15 +41,17 @@ def _peak_speed(device: str, dtype: str) -> float:
 
     from mechkit.models.matmul import linear
 
-    size = 4096 if device.startswith("cuda") else 768
-    matrix = torch.ones(size, size, device=device, dtype=getattr(torch, dtype))
-
-    def timed() -> float:
+    def timed(size: int) -> float:
+        matrix = torch.ones(size, size, device=device, dtype=getattr(torch, dtype))
         start = time.perf_counter()
         linear(matrix, matrix)[0, 0].item()
         return time.perf_counter() - start
 
-    return 2 * size**3 / min(timed() for _ in range(4))
+    # A larger product only while the smaller is too quick to time.
+    for size in (768, 4096):
+        if (seconds := min(timed(size) for _ in range(4))) > 1e-3:
+            break
+    return 2 * size**3 / seconds
 
 
 def _in_words(seconds: float) -> str:
