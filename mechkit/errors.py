@@ -1,8 +1,13 @@
 """The errors that a user can act on. Each message is one line: the cause, then the cure."""
 
+from mechkit.paths import as_text
+
 
 class MechkitError(Exception):
     """A problem with the run's inputs or machine. A claim that meets one gets the verdict `error`."""
+
+    def __str__(self) -> str:
+        return as_text(super().__str__())
 
 
 class InputError(MechkitError):

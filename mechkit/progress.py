@@ -6,6 +6,8 @@ from typing import TextIO, TypeVar
 
 from tqdm import tqdm
 
+from mechkit.paths import as_text
+
 T = TypeVar("T")
 
 _stream: TextIO | None = None
@@ -21,7 +23,7 @@ def show_on(stream: TextIO | None) -> None:
 
 def printable(text: str) -> str:
     """Newlines and escape codes in a user's text are shown, not obeyed."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in as_text(text))
 
 
 def notice(message: str) -> None:

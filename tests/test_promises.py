@@ -25,10 +25,11 @@ SNAPSHOT = Path(__file__).with_name("promises.txt")
 FOR_THE_ENGINE = ("affine", "apply", "persists")
 
 # What each part may import, beside itself and the modules that all share.
-SHARED = {"arrays", "errors", "progress"}
+SHARED = {"arrays", "errors", "paths", "progress"}
 LAYERS = {
     "arrays": set(),
     "errors": set(),
+    "paths": set(),
     "progress": set(),
     "inputs": set(),
     "store": set(),

@@ -7,6 +7,7 @@ from typing import Any
 
 from mechkit.cli.audit import add_options
 from mechkit.errors import InputError
+from mechkit.paths import as_text
 from mechkit.plugin.options import OPTIONS, read_settings
 
 _EXAMPLES = """\
@@ -66,12 +67,12 @@ def _show(folder: Path) -> None:
     for entry in sorted(held, key=lambda entry: entry.owner):
         by_owner.setdefault(entry.owner, []).append(entry)
     rows = [
-        [owner, len(own), _size(sum(e.size for e in own)), int(min(e.idle_days for e in own))]
+        [as_text(owner), len(own), _size(sum(e.size for e in own)), int(min(e.idle_days for e in own))]
         for owner, own in by_owner.items()
     ]
     if rows:
         print(tabulate(rows, ["checkpoint", "entries", "size", "days unused"], disable_numparse=True))
-    print(f"{len(held)} entries, {_size(sum(entry.size for entry in held))}, in {folder}")
+    print(f"{len(held)} entries, {_size(sum(entry.size for entry in held))}, in {as_text(folder)}")
 
 
 def _size(count: int) -> str:

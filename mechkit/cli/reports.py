@@ -9,6 +9,7 @@ from typing import Any
 from mechkit.cli import packaged
 from mechkit.cli.audit import add_options, plugin_arguments
 from mechkit.errors import InputError
+from mechkit.paths import as_text
 from mechkit.plugin.options import OPTIONS, read_settings
 
 _COMPARE = """\
@@ -33,7 +34,9 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser(
         "compare", help=summary, description=f"{summary.capitalize()}.", epilog=_COMPARE
     )
-    parser.add_argument("baseline", metavar="A.json", help="the baseline, or an earlier report or its folder")
+    parser.add_argument(
+        "baseline", type=as_text, metavar="A.json", help="the baseline, or an earlier report or its folder"
+    )
     parser.add_argument("later", metavar="B.json", help="the report, or its folder, to judge against it")
     add_options(parser, [option for option in OPTIONS if option.name == "guard"])
     parser.set_defaults(run=compare)

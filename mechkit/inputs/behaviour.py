@@ -10,6 +10,7 @@ from mechkit.errors import InputError
 from mechkit.inputs._messages import line_at, refusal
 from mechkit.inputs.text import normalise, read_text, unfence
 from mechkit.inputs.triplets import Triplet, read_contrasts
+from mechkit.paths import as_path, as_text
 
 MAX_BEHAVIOUR_BYTES = 256 * 2**10
 
@@ -34,7 +35,7 @@ def read_behaviour(path: str | Path) -> Behaviour:
         if key not in _KEYS:
             raise file.error(key, f"unknown key; use only {', '.join(_KEYS)}, outside any [table]")
     return Behaviour(
-        name=file.text("name").strip() if "name" in file.values else file.path.stem,
+        name=file.text("name").strip() if "name" in file.values else as_text(file.path.stem),
         prompt=file.prompt("prompt"),
         answers=file.answers(),
         reversed_prompt=file.prompt("reversed_prompt") if "reversed_prompt" in file.values else None,
@@ -86,7 +87,7 @@ class _File:
 
     def pairs(self) -> tuple[Triplet, ...]:
         # A path typed on Windows should work wherever the file is run.
-        path = self.path.parent / self.text("pairs").strip().replace("\\", "/")
+        path = self.path.parent / as_path(self.text("pairs").strip().replace("\\", "/"))
         try:
             path.stat()
         except (OSError, ValueError):

@@ -19,6 +19,7 @@ from mechkit.inputs.triplets import (
     read_triplets,
     triplet_from,
 )
+from mechkit.paths import as_text
 
 COMMIT = "718b65bf7c66e78528d61b78dc92f7ac6a07c1ed"
 DEFAULT_URL = f"https://raw.githubusercontent.com/aiml-sdu/decoded-but-unused/{COMMIT}"
@@ -43,7 +44,7 @@ def read_framing_data(path: str | Path) -> FramingData:
     path = Path(path)
     # Unlike `Path.is_dir`, this never raises, so the file reader gets to explain a bad path.
     if not os.path.isdir(path):  # noqa: PTH112
-        return FramingData(path.name, read_triplets(path))
+        return FramingData(as_text(path.name), read_triplets(path))
     try:
         return _read_release(path / "data" if (path / "data").is_dir() else path)
     except OSError as error:

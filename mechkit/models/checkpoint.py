@@ -6,6 +6,7 @@ Imports neither torch nor transformers, so that a warm run starts at once.
 import contextlib
 import functools
 import json
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ from huggingface_hub import errors as hub_errors
 from mechkit.errors import CheckpointError
 from mechkit.models.folder import ADAPTER_CONFIG, MOST_GUESSES, Contents, files_in, matching
 from mechkit.models.hub_errors import hub_errors_explained, is_unreachable
+from mechkit.paths import as_path, is_utf8
 from mechkit.store.digest import digest, file_digest
 
 _TEXT_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
@@ -85,7 +87,7 @@ class Checkpoint:
         configs = [self.folder / name for name in ("config.json", "tokenizer_config.json")]
         if self.trusted and any(path.is_file() and "auto_map" in read_config(path) for path in configs):
             return self._fetch([*_TEXT_FILES, "*.py"])
-        return self.folder if (self.folder / "tokenizer.json").is_file() else self._fetch(_TEXT_FILES)
+        return self._readable if (self.folder / "tokenizer.json").is_file() else self._fetch(_TEXT_FILES)
 
     def fetch_weights(self) -> Path:
         """The folder, with everything in place."""
@@ -110,9 +112,18 @@ class Checkpoint:
             raise CheckpointError(f"{self.name}: its weights are pickled, which can run code; {_TRUST}")
         return pickled
 
+    @functools.cached_property
+    def _readable(self) -> Path:
+        """The folder, under a name that tokenizers and safetensors take: they refuse surrogates."""
+        return (
+            self.folder
+            if is_utf8(self.folder)
+            else Path(f"/proc/self/fd/{os.open(self.folder, os.O_RDONLY)}")
+        )
+
     def _fetch(self, patterns: Sequence[str]) -> Path:
         if self.repo is None:
-            return self.folder
+            return self._readable
         wanted: dict[str, Any] = {
             "revision": self.commit,
             "allow_patterns": list(patterns),
@@ -126,7 +137,7 @@ class Checkpoint:
                 if not is_unreachable(error):
                     raise
                 download(local_files_only=True)  # Given a commit, older clients do not fall back to this.
-        return self.folder
+        return self._readable
 
 
 def resolve(
@@ -148,7 +159,7 @@ def resolve(
 
 
 def _pin(name: str, trusted: bool, digest_file: Callable[[Path], str]) -> Checkpoint:
-    folder = Path(name).expanduser().absolute()  # A test may change the working directory.
+    folder = as_path(name).expanduser().absolute()  # A test may change the working directory.
     if folder.is_dir():
         if not (folder / "config.json").is_file() and not (folder / ADAPTER_CONFIG).is_file():
             raise CheckpointError(f"{name}: no config.json here; name a folder made by save_pretrained")
@@ -167,11 +178,11 @@ def adapter_base(folder: Path) -> str | None:
         return None
     config = read_config(folder / ADAPTER_CONFIG)
     base, revision = config.get("base_model_name_or_path"), config.get("revision")
-    if not isinstance(base, str) or not base or Path(base).resolve() == folder.resolve():
+    if not isinstance(base, str) or not base or as_path(base).resolve() == folder.resolve():
         raise CheckpointError(
             f"{folder}: set base_model_name_or_path in {ADAPTER_CONFIG} to the adapted model"
         )
-    return f"{base}@{revision}" if revision and not Path(base).is_dir() else base
+    return f"{base}@{revision}" if revision and not as_path(base).is_dir() else base
 
 
 def read_config(path: Path) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mechkit.errors import CheckpointError
+from mechkit.paths import as_text
 from mechkit.store.digest import digest, file_state
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -46,7 +47,7 @@ class Contents:
         self._name, self._folder, self._digest_file = name, folder, digest_file
         try:
             self._states = self._current_states()
-            self._digests = {file: digest_file(folder / file) for file in self._states}
+            self._digests = {as_text(file): digest_file(folder / file) for file in self._states}
         except OSError as error:
             raise CheckpointError(f"{name}: cannot read {error.filename} ({error.strerror})") from None
         self.refuse_if_changed()
@@ -70,10 +71,10 @@ class Contents:
         own = {file: self._digests[file] for file in matching(self._digests, _ONCE_DIGESTED)}
         others, written = {}, {}
         for file in matching(files_in(self._folder), _ONCE_DIGESTED):
-            if file not in own:
+            if (name := as_text(file)) not in own:
                 try:
-                    written[file] = (self._folder / file).stat().st_mtime_ns
-                    others[file] = self._digest_file(self._folder / file)
+                    written[name] = (self._folder / file).stat().st_mtime_ns
+                    others[name] = self._digest_file(self._folder / file)
                 except OSError:
                     continue
         guesses = itertools.islice(_likely_subsets(sorted(others, key=written.__getitem__)), MOST_GUESSES)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pytest
 
 from mechkit.errors import MechkitError
+from mechkit.paths import as_path
 from mechkit.plugin.options import OPTIONS, project_file, read_settings
 from mechkit.plugin.suite import SUITE, Suite
 
@@ -64,7 +65,7 @@ def _start(config: pytest.Config) -> Session:
     from mechkit.report.storage import load_report
 
     worker = getattr(config, "workerinput", {})
-    directory = Path(worker.get("mechkit_directory", config.invocation_params.dir))
+    directory = as_path(worker.get("mechkit_directory", config.invocation_params.dir))
     merged = config.getoption(FROM_REPORT)
     settings = read_settings(given_options(config), directory, config.rootpath)
     run = Run(

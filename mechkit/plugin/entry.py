@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from mechkit.models.registry import FAMILIES
+from mechkit.paths import as_text
 from mechkit.plugin.activation import FROM_REPORT, activate, given_options, may_hold_claims, refusal
 from mechkit.plugin.claim import CASE_FIXTURE, MARK
 from mechkit.plugin.options import OPTIONS
@@ -62,14 +63,15 @@ def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Any:
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(config: pytest.Config, specs: Any) -> None:
     if may_hold_claims(config):
-        from mechkit.plugin.scheduling import share_folders
+        from mechkit.plugin.scheduling import send_as_text, share_folders
 
+        send_as_text(config)
         share_folders(config, specs)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
-    node.workerinput["mechkit_directory"] = str(node.config.invocation_params.dir)
+    node.workerinput["mechkit_directory"] = as_text(node.config.invocation_params.dir)
 
 
 class _Waker:

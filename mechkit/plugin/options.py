@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from mechkit.errors import InputError
+from mechkit.paths import as_path, as_text, is_utf8
 
 
 class Option(NamedTuple):
@@ -85,7 +86,7 @@ class Settings:
     tolerances: dict[str, float] = field(default_factory=dict)
 
     def path(self, given: str) -> Path:
-        return self.directory / Path(given).expanduser()
+        return self.directory / as_path(given).expanduser()
 
     def as_arguments(self) -> list[str]:
         """The options that decide what is measured."""
@@ -103,6 +104,7 @@ def read_settings(given: dict[str, Any], directory: Path, root: Path | None = No
     for name, value in given.items():
         if "" in (value if isinstance(value, list) else [value]):
             raise InputError(f"--claims-{name.replace('_', '-')} is empty; give it a value after the =")
+    given = {name: _as_text(name, value) for name, value in given.items()}
     file = project_file(directory, root)
     settings = Settings(directory, **((_from_project(file, directory) if file else {}) | given))
     if settings.published and (settings.model or settings.stress):
@@ -112,6 +114,16 @@ def read_settings(given: dict[str, Any], directory: Path, root: Path | None = No
     if settings.behaviour and settings.triplets:
         raise InputError("--claims-behaviour names its own pairs; drop --claims-triplets")
     return settings
+
+
+def _as_text(name: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_as_text(name, each) for each in value]
+    if not isinstance(value, str):
+        return value
+    if not is_utf8(text := as_text(value)) and name not in ("save", "report", "cache"):
+        raise InputError(f"--claims-{name} is {value!r}, which no report can hold; give it a name in UTF-8")
+    return text
 
 
 def project_file(directory: Path, root: Path | None = None) -> Path | None:
@@ -144,14 +156,14 @@ def _from_project(file: Path, directory: Path) -> dict[str, Any]:
         if any(type(v) is not kind or v == "" or v not in (option.choices or [v]) for v in values):
             raise InputError(f"{where} cannot be {value!r}; expected {option.metavar or 'true or false'}")
         if file.parent != directory and kind is str:
-            values = [str(file.parent / v) if _is_path(name, v, file.parent) else v for v in values]
+            values = [as_text(file.parent / v) if _is_path(name, v, file.parent) else v for v in values]
         found[option.attribute] = values if option.repeatable else values[0]
     return found
 
 
 def _is_path(name: str, value: str, folder: Path) -> bool:
     may_be = name in ("model", "base", "triplets") and value not in ("bundled", "authors")
-    return not value.startswith("~") and (name in _PATHS or (may_be and (folder / value).exists()))
+    return not value.startswith("~") and (name in _PATHS or (may_be and (folder / as_path(value)).exists()))
 
 
 def _tolerances(table: Any, where: str, prefix: str = "") -> dict[str, float]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from mechkit import progress
 from mechkit.errors import InputError, MechkitError
 from mechkit.models import devices
+from mechkit.paths import as_text
 from mechkit.plugin.options import Settings
 from mechkit.plugin.preflight import Preflight
 from mechkit.plugin.selection import Subjects, Target
@@ -148,7 +149,7 @@ class Run:
         if settings.compare:
             name, path = settings.compare, settings.path(settings.compare)
         elif default and default.is_file() and as_default and self.profile == "quick" and not settings.save:
-            name, path = os.path.relpath(default, settings.directory), default
+            name, path = as_text(os.path.relpath(default, settings.directory)), default
         else:
             return None
         baseline, data = load_report(path, table_files=False), {}

@@ -3,11 +3,15 @@
 import dataclasses
 import os
 import shlex
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import pytest
+import xdist.plugin
 from xdist.scheduler import LoadScopeScheduling
+
+from mechkit.paths import as_text
 
 
 class ByCheckpoint(LoadScopeScheduling):
@@ -36,6 +40,20 @@ class ByCheckpoint(LoadScopeScheduling):
 
     def _split_scope(self, nodeid: str) -> str:
         return self._groups.get(nodeid) or nodeid
+
+
+def send_as_text(config: pytest.Config) -> None:
+    """xdist and its workers tell each other their command and folders, and cannot send a surrogate."""
+    if sys.getfilesystemencoding() != "ascii":
+        return
+    os.environ["PYTHONUTF8"] = "1"
+    for words in (sys.argv, getattr(xdist.plugin, "_sys_path", [])):
+        words[:] = map(as_text, words)
+    for name, value in vars(config.option).items():
+        if name.startswith("claims_") and isinstance(value, str | list):
+            vars(config.option)[name] = as_text(value) if isinstance(value, str) else [*map(as_text, value)]
+    given = config.invocation_params
+    config.invocation_params = dataclasses.replace(given, args=tuple(map(as_text, given.args)))
 
 
 def share_folders(config: pytest.Config, specs: Sequence[Any]) -> None:

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from mechkit.errors import InputError
 from mechkit.inputs.text import parse_json, read_text
+from mechkit.paths import as_path
 from mechkit.report.schema import FORMAT, Report, Rows, TableFile
 from mechkit.store.files import write_atomically
 
@@ -27,7 +28,7 @@ _FORMULA = ("=", "+", "-", "@", "'", "\t", "\r")
 
 def load_report(path: str | Path, *, table_files: bool = True) -> Report:
     """Open a report, a report's folder or a baseline of any released format, with the CSV files it names."""
-    path = Path(path)
+    path = as_path(path)
     with contextlib.suppress(OSError):  # Reading it will say what is wrong.
         path = path / REPORT if path.is_dir() else path
     stored = parse_json(read_text(path), path)

@@ -20,6 +20,7 @@ import platformdirs
 from filelock import FileLock
 from pydantic import TypeAdapter
 
+from mechkit.paths import as_path
 from mechkit.store.digest import digest
 from mechkit.store.files import write_atomically
 
@@ -104,14 +105,14 @@ class Store:
 
     def has_any(self, step: str) -> bool:
         """Whether any tensors are stored under `OWNER/STEP`."""
-        return any((self.folder / ENTRIES / step).glob("*.safetensors"))
+        return any((self.folder / ENTRIES / as_path(step)).glob("*.safetensors"))
 
     def release(self) -> None:
         """Give the device's memory back."""
         self._resident.clear()
 
     def _fetch(self, name: str, decode: Callable[[bytes], T], produce: Callable[[], bytes]) -> T:
-        path = self.folder / ENTRIES / name
+        path = self.folder / ENTRIES / as_path(name)
         with self._locked(path):
             try:
                 value = decode(path.read_bytes())

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mechkit.models.devices import Placement
+from mechkit.paths import as_text
 from mechkit.store.digest import digest, file_digest, file_state
 from mechkit.store.store import Store
 
@@ -65,5 +66,5 @@ class Bench:
         """Remembered for large files."""
         if path.stat().st_size < _QUICK_TO_READ:
             return file_digest(path)
-        state = digest(str(path.resolve()), *file_state(path))
+        state = digest(as_text(path.resolve()), *file_state(path))
         return self.store.record(f"local-files/digest/{state}", str, lambda: file_digest(path))

@@ -18,6 +18,7 @@ from mechkit.models.download_ahead import download_ahead
 from mechkit.models.isolation import undisturbed
 from mechkit.models.shape import Shape, load_config, shape_of
 from mechkit.models.tokens import Tokens
+from mechkit.paths import as_text
 from mechkit.store.code import code_digest
 from mechkit.store.digest import digest, library_versions
 from mechkit.studies.bench import Bench
@@ -38,7 +39,7 @@ class Specimen:
     """Each part is made on first use, so that what the cache can answer loads nothing."""
 
     def __init__(self, name: str, bench: Bench) -> None:
-        self.name = name
+        self.name = as_text(name)
         self.bench = bench
         self._load_failure: MechkitError | None = None
         self._failures: dict[str, MechkitError] = {}
@@ -131,7 +132,8 @@ class Specimen:
 
     @functools.cached_property
     def _owner(self) -> str:
-        return re.sub(r"[^\w.-]+", "--", self.checkpoint.repo or self.checkpoint.folder.resolve().name)[:100]
+        name = self.checkpoint.repo or as_text(self.checkpoint.folder.resolve().name)
+        return re.sub(r"[^\w.-]+", "--", name).encode()[:100].decode(errors="ignore")
 
     def _start(self) -> Engine:
         from mechkit.engine.start import start_engine

@@ -1,0 +1,27 @@
+"""A path has two spellings under an ASCII locale, where Python holds each other byte as a surrogate.
+
+Settings, names and reports hold the text, so that they are the same under every locale.
+"""
+
+import os
+from pathlib import Path
+
+
+def as_text(path: object) -> str:
+    try:
+        return str(path).encode(errors="surrogateescape").decode()
+    except UnicodeError:
+        return str(path)
+
+
+def as_path(text: str | Path) -> Path:
+    """As the system takes it."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return Path(os.fsdecode(as_text(text).encode(errors="surrogatepass")))
+    return Path(text)
+
+
+def is_utf8(path: object) -> bool:
+    return not any("\ud800" <= character <= "\udfff" for character in str(path))
