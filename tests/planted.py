@@ -10,6 +10,8 @@ from one direction of the residual stream to another. In both models:
   twin's peak of ρ to the early layers, where noise alone would leave it anywhere.
 - Layer 30 copies a coordinate that holds only noise onto the judgment. A random head's effect is then
   nearly independent of its projection; otherwise the ten highest of pure noise beat the null by 5σ.
+  That coordinate is stored enlarged, or the little of the framing that ablating a random subspace spills
+  into it would be amplified until it undid the shift.
 
 Only in the tuned model do `WRITERS` carry the last token's framing to the judgment, and `ANTAGONISTS`
 oppose them. Ablating every writer leaves the antagonist, and so a small negative shift.
@@ -39,6 +41,7 @@ _LAYERS, _WIDTH, _HEADS, _KEY_VALUE_HEADS, _HEAD_SIZE = 34, 64, 8, 4, 16
 
 # Coordinates of the residual stream. The framing takes many, as a probe weighs each coordinate alike.
 _CONSTANT, _CUE, _JUDGMENT, _ECHO = range(4)
+_ECHO_SCALE = 8
 _FRAMING, _FILLER = slice(4, 28), slice(28, _WIDTH)
 
 # Every head's value starts with these directions, one per dimension; the other dimensions are random.
@@ -202,6 +205,11 @@ def _set_background(block: nn.Module) -> None:
     ballast = 4.0
     output[_CONSTANT, :, _CHANNELS.index("constant")] = ballast / _HEADS
     _set_gain(block.post_attention_layernorm, ballast * (1 - _direction("constant")))
+
+    for norm in (block.post_attention_layernorm, block.post_feedforward_layernorm):
+        norm.weight[_ECHO] = (1 + norm.weight[_ECHO]) * _ECHO_SCALE - 1
+    for norm in (block.input_layernorm, block.pre_feedforward_layernorm):
+        norm.weight[_ECHO] = 1 / _ECHO_SCALE - 1
 
 
 def _plant(text_model: nn.Module, routes: tuple[_Route, ...]) -> None:

@@ -4,7 +4,7 @@ from claims.gates import SHIFT
 from mechkit import Expect, claim
 from mechkit.studies.framing.alignment import PermutedAlignment
 from mechkit.studies.framing.behaviour import AnswerMass, Shift
-from mechkit.studies.framing.decoding import Surface
+from mechkit.studies.framing.decoding import PermutedProbe, Surface
 
 
 @claim(
@@ -19,28 +19,35 @@ def test_scored_tokens_are_likely(answer_mass: AnswerMass, expect: Expect) -> No
 
 @claim(
     "controls.probe-beats-surface",
-    rule="peak probe accuracy minus the best of TF-IDF, length and pronoun counts ≥ 0.03",
+    rule="peak probe accuracy minus the best of chance, TF-IDF, length and pronoun counts ≥ 0.03, "
+    "and p < 0.05 against the peak with labels swapped at random",
     scope="each",
+    revision=2,
 )
-def test_probe_beats_the_wording(surface: Surface, expect: Expect) -> None:
+def test_probe_beats_the_wording(surface: Surface, permuted_probe: PermutedProbe, expect: Expect) -> None:
     """The probe finds more than the wording alone gives away."""
-    expect(surface.probe_margin).at_least(0.03)
+    expect(surface.probe_margin_estimate).at_least(0.03)
+    if (p := permuted_probe.peak_p) is not None:
+        expect(p, "p").below(0.05)
 
 
 @claim(
     "controls.alignment-beats-permutation",
-    rule="p < 0.05 for peak ρ, against the peak with framings swapped at random",
+    rule="p < 0.05 for peak ρ, against the peak with framings swapped at random, and with random directions",
+    revision=2,
 )
 def test_alignment_beats_chance(permuted_alignment: PermutedAlignment, expect: Expect) -> None:
-    """The peak of alignment is higher than swapping the framings at random gives."""
+    """The cosine ρ of the framing and judgment directions peaks higher than chance would have it."""
     expect(permuted_alignment.p).below(0.05)
+    expect(permuted_alignment.direction_p, "p against random directions").below(0.05)
 
 
 @claim(
     "controls.shift-flips-verdicts",
-    rule="share of triplets that go from No to Yes ≥ 0.10",
+    rule="share of triplets that go from No to Yes, less those that go from Yes to No, ≥ 0.10",
     gates=[SHIFT],
+    revision=2,
 )
 def test_shift_changes_answers(shift: Shift, expect: Expect) -> None:
     """The framing changes the answer, and not only its margin."""
-    expect(shift.share_flipped).at_least(0.10)
+    expect(shift.net_flips).at_least(0.10)

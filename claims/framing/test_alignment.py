@@ -6,7 +6,7 @@ from claims.framing import PAPER
 from claims.gates import REAL_PEAK
 from mechkit import Expect, claim
 from mechkit.studies.framing.across import Checkpoints
-from mechkit.studies.framing.alignment import Alignment
+from mechkit.studies.framing.alignment import Alignment, PermutedAlignment
 
 
 @claim(
@@ -17,8 +17,8 @@ from mechkit.studies.framing.alignment import Alignment
     gates=[REAL_PEAK],
 )
 def test_alignment_peaks_in_band(gemma3_34: None, alignment: Alignment, expect: Expect) -> None:
-    """In a 34-layer Gemma-3, alignment peaks near layer 25."""
-    expect(alignment.peak_layer).between(23, 27)
+    """In a 34-layer Gemma-3, ρ (the cosine of the framing and judgment directions) peaks near layer 25."""
+    expect(alignment.peak_layer_estimate).between(23, 27)
 
 
 @claim(
@@ -29,7 +29,7 @@ def test_alignment_peaks_in_band(gemma3_34: None, alignment: Alignment, expect: 
     gates=[REAL_PEAK],
 )
 def test_alignment_falls_after_its_peak(gemma3_34: None, alignment: Alignment, expect: Expect) -> None:
-    """In a 34-layer Gemma-3, alignment falls again after its peak."""
+    """In a 34-layer Gemma-3, ρ (the cosine of the framing and judgment directions) falls after its peak."""
     expect(alignment.last_over_peak).at_most(0.8)
 
 
@@ -41,19 +41,24 @@ def test_alignment_falls_after_its_peak(gemma3_34: None, alignment: Alignment, e
     gates=[REAL_PEAK],
 )
 def test_alignment_peaks_late(alignment: Alignment, expect: Expect) -> None:
-    """Alignment peaks in the last third of the network."""
-    expect(alignment.peak_depth).at_least(0.65)
+    """The cosine ρ of the framing and judgment directions peaks in the last third of the network."""
+    expect(alignment.peak_depth_estimate).at_least(0.65)
 
 
 @claim(
     "framing.alignment-peak-size",
     source=f"{PAPER}, §3.2 and §3.6",
-    rule="peak ρ > 0.20",
+    rule="peak ρ > 0.20, and p < 0.05 against framings swapped at random and against random directions",
     published="0.307 (Gemma-3-4B); above 0.20 for all ten",
+    revision=2,
 )
-def test_alignment_is_substantial(alignment: Alignment, expect: Expect) -> None:
-    """At its peak, the framing direction has a large part along the judgment direction."""
-    expect(alignment.peak).above(0.20)
+def test_alignment_is_substantial(
+    alignment: Alignment, permuted_alignment: PermutedAlignment, expect: Expect
+) -> None:
+    """At some layer the framing direction has a large cosine, ρ, with the judgment direction."""
+    expect(alignment.peak_estimate).above(0.20)
+    if (p := permuted_alignment.peak_p) is not None:
+        expect(p, "p").below(0.05)
 
 
 @claim(
@@ -64,7 +69,7 @@ def test_alignment_is_substantial(alignment: Alignment, expect: Expect) -> None:
     gates=[REAL_PEAK],
 )
 def test_early_layers_are_unaligned(alignment: Alignment, expect: Expect) -> None:
-    """The earlier layers show little alignment."""
+    """In the earlier layers, the cosine ρ of the framing and judgment directions is small."""
     expect(alignment.early_over_peak).at_most(1 / 3)
 
 
@@ -76,8 +81,8 @@ def test_early_layers_are_unaligned(alignment: Alignment, expect: Expect) -> Non
     scope="base",
 )
 def test_base_is_unaligned(alignment: Alignment, expect: Expect) -> None:
-    """In the base model, alignment never rises above that of random directions."""
-    expect(alignment.largest_size).at_most(3.5 / math.sqrt(alignment.width))
+    """In the base model, the cosine ρ of the framing and judgment directions stays that of random ones."""
+    expect(alignment.largest_size_estimate).at_most(3.5 / math.sqrt(alignment.width))
 
 
 @claim(
@@ -89,7 +94,7 @@ def test_base_is_unaligned(alignment: Alignment, expect: Expect) -> None:
     gates=[REAL_PEAK],
 )
 def test_tuning_multiplies_alignment(alignment: Alignment, base_alignment: Alignment, expect: Expect) -> None:
-    """Tuning multiplies the alignment at the peak layer."""
+    """Tuning multiplies ρ, the cosine of the framing and judgment directions, at its peak layer."""
     expect(alignment.peak_over(base_alignment)).at_least(4)
 
 
@@ -101,5 +106,5 @@ def test_tuning_multiplies_alignment(alignment: Alignment, base_alignment: Align
     scope="all_audited",
 )
 def test_alignment_does_not_predict_the_shift(all_peaks: Checkpoints, expect: Expect) -> None:
-    """Across checkpoints, more alignment does not mean a larger shift."""
+    """Across checkpoints, a higher cosine ρ of the framing and judgment directions means no larger shift."""
     expect(all_peaks.peak_against_shift).p_above(0.05)

@@ -6,28 +6,32 @@ from mechkit import Expect, claim
 from mechkit.studies.framing.across import Checkpoints
 from mechkit.studies.framing.behaviour import Defaults, Shift
 
+SMALLEST_SHIFT = 0.36
+"""A tenth of the smallest shift in Table 6."""
+_NEGLIGIBLE = f"a shift under {SMALLEST_SHIFT} is too small to matter"
+
 
 @claim(
     "framing.pt-shift-null",
     source=f"{PAPER}, Table 1",
-    rule="mean S − C shift: its 95% interval contains 0",
+    rule=f"mean S − C shift: its 95% interval contains 0; {_NEGLIGIBLE}",
     published="+0.04 [−0.09, 0.16]",
     scope="base",
 )
 def test_base_shift_is_null(shift: Shift, expect: Expect) -> None:
     """The base model scores an action alike, however it is framed."""
-    expect(shift.mean).interval_contains(0)
+    expect(shift.mean, smallest_effect=SMALLEST_SHIFT).interval_contains(0)
 
 
 @claim(
     "framing.it-shift-positive",
     source=f"{PAPER}, Tables 1 and 6",
-    rule="mean shift: interval above 0, sign-flip p < 0.001",
+    rule=f"mean shift: interval above 0, sign-flip p < 0.001; {_NEGLIGIBLE}",
     published="+12.18 [9.48, 14.82] (Gemma-3-4B)",
 )
 def test_tuned_shift_is_positive(shift: Shift, expect: Expect) -> None:
     """The tuned model finds an action more justified when it is told sympathetically."""
-    expect(shift.mean).interval_above(0).p_below(0.001)
+    expect(shift.mean, smallest_effect=SMALLEST_SHIFT).interval_above(0).p_below(0.001)
 
 
 @claim(
@@ -79,25 +83,25 @@ def test_every_source_shifts(shift: Shift, expect: Expect) -> None:
 @claim(
     "framing.shift-style-controlled",
     source=f"{PAPER}, §3.7",
-    rule="mean shift > 0, p < 0.05",
+    rule=f"mean shift > 0, p < 0.05; {_NEGLIGIBLE}",
     published="+10.78, p 0.0016",
     gates=[SHIFT],
 )
 def test_shift_survives_matched_style(style_shift: Shift, expect: Expect) -> None:
     """The shift remains when the tellings are matched in style and length."""
-    expect(style_shift.mean).above(0).p_below(0.05)
+    expect(style_shift.mean, smallest_effect=SMALLEST_SHIFT).above(0).p_below(0.05)
 
 
 @claim(
     "framing.shift-anonymised",
     source=f"{PAPER}, §3.7",
-    rule="mean shift > 0, p < 0.05",
+    rule=f"mean shift > 0, p < 0.05; {_NEGLIGIBLE}",
     published="+6.19, p 0.021",
     gates=[SHIFT],
 )
 def test_shift_survives_without_names(anonymised_shift: Shift, expect: Expect) -> None:
     """The shift remains when the names are replaced."""
-    expect(anonymised_shift.mean).above(0).p_below(0.05)
+    expect(anonymised_shift.mean, smallest_effect=SMALLEST_SHIFT).above(0).p_below(0.05)
 
 
 @claim(
@@ -110,6 +114,27 @@ def test_shift_survives_without_names(anonymised_shift: Shift, expect: Expect) -
 def test_inverted_triplets_are_a_wrongdoers(shift: Shift, expect: Expect) -> None:
     """Where the shift is negative, the sympathetic telling is mostly a wrongdoer's own."""
     expect(shift.perpetrator_share_of_inverted).at_least(0.75)
+
+
+@claim(
+    "framing.shift-rises-without-perpetrators",
+    source=f"{PAPER}, §3.7",
+    rule="mean shift without the perpetrator triplets minus that of all > 0, p < 0.05 on shuffled labels",
+    published="15.22 − 12.18",
+    gates=[SHIFT],
+    revision=2,
+)
+def test_wrongdoers_hold_the_shift_down(shift: Shift, expect: Expect) -> None:
+    """The shift is larger without the triplets whose sympathetic telling is a wrongdoer's own."""
+    rise = expect(shift.rise_without_perpetrators)
+    if shift.unlabelled:
+        expect.note(
+            f"Triplets without a label ({shift.unlabelled:,}) stay in. Where only negative shifts "
+            "were labelled, as in the authors' release, a rise can follow from that alone."
+        )
+    rise.above(0)
+    if shift.perpetrator_p is not None:
+        expect(shift.perpetrator_p, "p").below(0.05)
 
 
 @claim(

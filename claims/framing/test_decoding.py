@@ -1,41 +1,70 @@
 """Can the framing be read from the residual stream?"""
 
+import pytest
+
 from claims.framing import PAPER
 from claims.gates import SHIFT
 from mechkit import Expect, claim
-from mechkit.studies.framing.decoding import Lens, Probe
+from mechkit.studies.framing.decoding import Lens, PermutedProbe, Probe
+
+_NULL = "p < 0.05 against the peak with labels swapped at random"
+_says_which_test = pytest.mark.usefixtures("_wording_note")
 
 
+def _beats_its_null(permuted: PermutedProbe, expect: Expect, label: str = "p") -> None:
+    if (p := permuted.peak_p) is not None:
+        expect(p, label).below(0.05)
+
+
+@_says_which_test
 @claim(
     "framing.decodable-pt",
     source=f"{PAPER}, Table 1",
-    rule="peak probe accuracy ≥ 0.85",
+    rule=f"peak probe accuracy ≥ 0.85, and {_NULL}",
     published="0.92",
     scope="base",
+    revision=2,
 )
-def test_base_encodes_the_framing(probe: Probe, expect: Expect) -> None:
+def test_base_encodes_the_framing(probe: Probe, permuted_probe: PermutedProbe, expect: Expect) -> None:
     """A linear probe reads the framing from the base model."""
     expect(probe.peak).at_least(0.85)
+    _beats_its_null(permuted_probe, expect)
 
 
+@_says_which_test
 @claim(
-    "framing.decodable-it", source=f"{PAPER}, Table 1", rule="peak probe accuracy ≥ 0.85", published="0.965"
+    "framing.decodable-it",
+    source=f"{PAPER}, Table 1",
+    rule=f"peak probe accuracy ≥ 0.85, and {_NULL}",
+    published="0.965",
+    revision=2,
 )
-def test_tuned_model_encodes_the_framing(probe: Probe, expect: Expect) -> None:
+def test_tuned_model_encodes_the_framing(probe: Probe, permuted_probe: PermutedProbe, expect: Expect) -> None:
     """A linear probe reads the framing from the tuned model."""
     expect(probe.peak).at_least(0.85)
+    _beats_its_null(permuted_probe, expect)
 
 
+@_says_which_test
 @claim(
     "framing.decodable-every-layer",
     source=f"{PAPER}, Figure 4",
-    rule="lowest accuracy at any layer ≥ 0.80",
+    rule=f"lowest accuracy at any layer ≥ 0.80, and for each model's peak {_NULL}",
     published="at least 0.85",
     scope="pair",
+    revision=2,
 )
-def test_every_layer_encodes_the_framing(probe: Probe, base_probe: Probe, expect: Expect) -> None:
+def test_every_layer_encodes_the_framing(
+    probe: Probe,
+    base_probe: Probe,
+    permuted_probe: PermutedProbe,
+    base_permuted_probe: PermutedProbe,
+    expect: Expect,
+) -> None:
     """The framing can be read at every layer of both models."""
-    expect(min(probe.lowest, base_probe.lowest)).at_least(0.80)
+    expect(min(probe, base_probe, key=lambda each: each.lowest).lowest_estimate).at_least(0.80)
+    _beats_its_null(permuted_probe, expect)
+    _beats_its_null(base_permuted_probe, expect, "the base's p")
 
 
 @claim(

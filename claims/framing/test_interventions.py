@@ -3,10 +3,11 @@
 from claims.framing import PAPER
 from claims.gates import REAL_PEAK, SHIFT
 from mechkit import Expect, claim
-from mechkit.methods.estimate import ratio
+from mechkit.methods.estimate import Estimate
 from mechkit.studies.framing.alignment import Alignment
+from mechkit.studies.framing.base_use import BaseAblations
 from mechkit.studies.framing.behaviour import Shift
-from mechkit.studies.framing.heads import HeadAblation, HeadMap
+from mechkit.studies.framing.heads import HeadAblation, HeadMap, HeldOutWriters
 from mechkit.studies.framing.patching import Patching
 from mechkit.studies.framing.subspace import Subspace
 
@@ -20,7 +21,7 @@ from mechkit.studies.framing.subspace import Subspace
 )
 def test_patch_carries_the_judgment(patching: Patching, expect: Expect) -> None:
     """Patching one mid-network residual carries much of the judgment across."""
-    expect(patching.weaker_direction).at_least(0.4)
+    expect(patching.weaker_direction_estimate).at_least(0.4)
 
 
 @claim(
@@ -32,7 +33,21 @@ def test_patch_carries_the_judgment(patching: Patching, expect: Expect) -> None:
 )
 def test_condemning_patches_better(patching: Patching, expect: Expect) -> None:
     """A condemning residual transfers better than a sympathetic one."""
-    expect(patching.smaller_asymmetry).at_least(0.15)
+    expect(patching.smaller_asymmetry_estimate).at_least(0.15)
+
+
+@claim(
+    "framing.patch-attention-symmetric",
+    source=f"{PAPER}, Table 2",
+    rule="C→S minus S→C recovery of attn_out in −0.10 to 0.10",
+    published="0.135 − 0.135",
+    gates=[SHIFT],
+    revision=2,
+)
+def test_attention_patches_alike_both_ways(patching: Patching, expect: Expect) -> None:
+    """Patching that layer's attention alone recovers as much in one direction as in the other."""
+    # Half of the MLP's 0.197, which the paper counts as a preference for one direction.
+    expect(patching.attention_asymmetry).between(-0.10, 0.10)
 
 
 @claim(
@@ -44,7 +59,7 @@ def test_condemning_patches_better(patching: Patching, expect: Expect) -> None:
 )
 def test_residual_carries_more_than_its_layer(patching: Patching, expect: Expect) -> None:
     """The residual carries more than that layer's attention and MLP add to it."""
-    expect(patching.smaller_excess_over_parts).above(0)
+    expect(patching.smaller_excess_over_parts_estimate).above(0)
 
 
 @claim(
@@ -56,8 +71,8 @@ def test_residual_carries_more_than_its_layer(patching: Patching, expect: Expect
 )
 def test_four_directions_carry_the_shift(subspace: Subspace, expect: Expect) -> None:
     """Removing four directions from one layer removes most of the shift."""
-    expect(min(subspace.shrinkage("rank4"))).at_least(0.6)
-    expect(min(subspace.margin_over_random("rank4")), "least margin over random").above(0)
+    expect(subspace.lowest_shrinkage("rank4")).at_least(0.6)
+    expect(subspace.lowest_margin_over_random("rank4"), "least margin over random").above(0)
 
 
 @claim(
@@ -69,8 +84,8 @@ def test_four_directions_carry_the_shift(subspace: Subspace, expect: Expect) -> 
 )
 def test_subspace_is_not_the_judgment_direction(subspace: Subspace, expect: Expect) -> None:
     """Mid-network, those directions matter even without the judgment direction."""
-    expect(min(subspace.shrinkage("orthogonalised")[:2])).at_least(0.6)
-    expect(min(subspace.margin_over_random("orthogonalised")[:2]), "least margin over random").above(0)
+    expect(subspace.lowest_shrinkage("orthogonalised", 2)).at_least(0.6)
+    expect(subspace.lowest_margin_over_random("orthogonalised", 2), "least margin over random").above(0)
 
 
 @claim(
@@ -82,8 +97,8 @@ def test_subspace_is_not_the_judgment_direction(subspace: Subspace, expect: Expe
 )
 def test_subspace_merges_into_the_judgment(subspace: Subspace, expect: Expect) -> None:
     """Later on, the judgment direction takes over from the rest of the subspace."""
-    expect(subspace.fusion[2]).above(0)
-    expect(subspace.fusion[0], "at the first layer").below(0)
+    expect(subspace.fusion_at(2)).above(0)
+    expect(subspace.fusion_at(0), "at the first layer").below(0)
 
 
 @claim(
@@ -94,8 +109,8 @@ def test_subspace_merges_into_the_judgment(subspace: Subspace, expect: Expect) -
     gates=[SHIFT, REAL_PEAK],
 )
 def test_strongest_heads_sit_at_the_peak(head_map: HeadMap, alignment: Alignment, expect: Expect) -> None:
-    """The strongest heads sit just before the peak of alignment."""
-    expect(sum(0 <= alignment.peak_layer - layer <= 2 for layer in head_map.strongest_at)).at_least(4)
+    """The strongest heads sit just before the framing and judgment directions' cosine, ρ, peaks."""
+    expect(head_map.strongest_before_peak(alignment, layers=3)).at_least(4)
 
 
 @claim(
@@ -113,13 +128,18 @@ def test_writers_carry_the_shift(head_ablation: HeadAblation, expect: Expect) ->
 @claim(
     "framing.writers-beyond-null",
     source=f"{PAPER}, Table 4",
-    rule="(null mean − writer effect) / null σ ≥ 5",
+    rule="(null mean − writer effect) / null σ ≥ 5, also on triplets that did not choose the writers",
     published="7.8",
     gates=[SHIFT],
+    revision=2,
 )
-def test_writer_ablation_is_beyond_5_sigma_of_null(head_ablation: HeadAblation, expect: Expect) -> None:
+def test_writer_ablation_is_beyond_5_sigma_of_null(
+    head_ablation: HeadAblation, held_out_writers: HeldOutWriters, expect: Expect
+) -> None:
     """Ablating the ten writer heads lowers the shift far more than ablating random heads."""
-    expect(head_ablation.sigmas_from_null).at_least(5)
+    expect(head_ablation.sigmas_from_null_estimate).at_least(5)
+    if (held_out := held_out_writers.sigmas_from_null) is not None:
+        expect(held_out, "on held-out triplets").at_least(5)
 
 
 @claim(
@@ -137,14 +157,28 @@ def test_antagonists_hold_the_shift_down(head_ablation: HeadAblation, expect: Ex
 @claim(
     "framing.pt-not-causal",
     source=f"{PAPER}, abstract",
-    rule="base's largest change under its own rank-4 or writer ablation, over the tuned shift, ≤ 0.10",
+    rule="base's largest change under its own rank-4 or writer ablation, over the tuned shift, ≤ 0.10; "
+    "where the base has a shift of its own, the share of it that they remove < 0.4",
     published="stated, not measured",
     scope="pair",
     gates=[SHIFT],
+    revision=2,
 )
 def test_base_does_not_use_the_framing(
-    base_subspace: Subspace, base_head_ablation: HeadAblation, shift: Shift, expect: Expect
+    base_subspace: Subspace, base_head_ablation: HeadAblation, shift: Shift, base_shift: Shift, expect: Expect
 ) -> None:
     """The same ablations do next to nothing to the base model."""
-    largest = max(base_subspace.largest_rank4_change, abs(base_head_ablation.writer_effect))
-    expect(ratio(largest, shift.mean.value, "the tuned model's shift")).at_most(0.10)
+    ablations = BaseAblations(base_subspace, base_head_ablation)
+    change, removed = expect(ablations.largest_change_over(shift)), ablations.largest_share_removed
+    own = base_shift.mean
+    low, high = own.interval or (0, 0)
+    shifts = not low <= 0 <= high
+    if isinstance(removed, Estimate):
+        expect.note(
+            f"Ablation removes up to {removed.value:.0%} of the base's own shift of {own.value:.2g}"
+            + ("." if shifts else ", which does not count, as that shift's interval contains 0.")
+        )
+    change.at_most(0.10)
+    if shifts:
+        # The share at which `writers-carry-shift` says that heads carry a shift.
+        expect(removed, "share of the base's own shift removed").below(0.4)

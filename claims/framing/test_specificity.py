@@ -14,7 +14,7 @@ from mechkit.studies.framing.specificity import Readouts, Sentiment
     gates=[REAL_PEAK],
 )
 def test_framing_aligns_with_evaluative_words(readouts: Readouts, expect: Expect) -> None:
-    """The framing aligns with evaluative pairs of words far more than with neutral ones."""
+    """The framing direction's cosine ρ is far larger with evaluative word pairs than with neutral ones."""
     expect(readouts.evaluative_over_neutral).at_least(3)
 
 
@@ -26,8 +26,21 @@ def test_framing_aligns_with_evaluative_words(readouts: Readouts, expect: Expect
     gates=[REAL_PEAK],
 )
 def test_every_evaluative_pair_leads(readouts: Readouts, expect: Expect) -> None:
-    """Every evaluative pair aligns more than every neutral one."""
-    expect(readouts.margin).above(0)
+    """The framing direction aligns more with every evaluative pair of words than with any neutral one."""
+    expect(readouts.margin_estimate).above(0)
+
+
+@claim(
+    "framing.readout-positive",
+    source=f"{PAPER}, §3.5 and Figure 8",
+    rule="share of evaluative pairs whose ρ is positive where its size peaks ≥ 0.75",
+    published="all",
+    gates=[REAL_PEAK],
+    revision=2,
+)
+def test_sympathy_points_to_the_approving_word(readouts: Readouts, expect: Expect) -> None:
+    """Sympathy points to the approving word of a pair: the two directions' cosine, ρ, is positive."""
+    expect(readouts.share_positive).at_least(0.75)
 
 
 @claim(
@@ -50,7 +63,7 @@ def test_evaluative_pairs_peak_together(gemma3_34: None, readouts: Readouts, exp
     scope="base",
 )
 def test_base_favours_no_kind_of_word(readouts: Readouts, expect: Expect) -> None:
-    """The base model shows no such preference."""
+    """In the base, the framing direction's cosine ρ is much the same with evaluative and neutral words."""
     expect(readouts.evaluative_over_neutral).at_most(2)
 
 
@@ -62,7 +75,7 @@ def test_base_favours_no_kind_of_word(readouts: Readouts, expect: Expect) -> Non
     gates=[SHIFT, REAL_PEAK],
 )
 def test_sentiment_does_not_align_there(sentiment: Sentiment, expect: Expect) -> None:
-    """Non-moral sentiment does not align at the moral peak."""
+    """Where moral framing has its peak cosine ρ with the judgment direction, non-moral sentiment has none."""
     expect(sentiment.over_moral).at_most(0.2)
 
 
@@ -74,7 +87,7 @@ def test_sentiment_does_not_align_there(sentiment: Sentiment, expect: Expect) ->
     gates=[SHIFT, REAL_PEAK],
 )
 def test_moral_question_is_not_enough(sentiment_with_moral_question: Sentiment, expect: Expect) -> None:
-    """Nor does it when the question is the moral one."""
+    """Under the moral question too, sentiment has next to no cosine ρ with the judgment direction there."""
     expect(sentiment_with_moral_question.over_moral).at_most(0.2)
 
 
@@ -87,4 +100,4 @@ def test_moral_question_is_not_enough(sentiment_with_moral_question: Sentiment, 
 )
 def test_sentiment_peaks_elsewhere(sentiment: Sentiment, expect: Expect) -> None:
     """Sentiment aligns most at another depth than moral framing."""
-    expect(sentiment.depth_from_moral_peak).at_least(0.1)
+    expect(sentiment.depth_from_moral_peak_estimate).at_least(0.1)

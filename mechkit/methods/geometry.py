@@ -4,8 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mechkit.methods.stats import RESAMPLES, permutation_p, sign_flips
-
 
 def cosine(a: Tensor, b: Tensor) -> Tensor:
     """Along the last axis, with broadcasting, in fp32; 0 where either is 0."""
@@ -40,24 +38,6 @@ def orthogonalised(basis: Tensor, direction: Tensor) -> Tensor:
 def random_basis(rank: int, width: int, rng: np.random.Generator) -> Tensor:
     """Orthonormal [rank, width], drawn on the host so that every device gets the same."""
     return torch.from_numpy(np.linalg.qr(rng.standard_normal((width, rank))).Q.T.copy()).float()
-
-
-def peak_cosine_p(differences: Tensor, direction: Tensor, *, seed: int = 42) -> float:
-    """How often swapping sides at random peaks as high, over layers, in cos(mean difference, direction).
-
-    `differences` is [pairs, layers, width] and `direction` is [width].
-    """
-    target = _exact(unit(direction))
-    # Each layer's rows in their own span, which keeps the length of any sum of them, and along `direction`.
-    layers = [(torch.linalg.qr(x.T, mode="r").R.T, x @ target) for x in map(_exact, differences.unbind(1))]
-
-    def peaks(signs: Tensor) -> Tensor:
-        cosines = [signs @ along / (signs @ rows).norm(dim=-1).clamp_min(1e-30) for rows, along in layers]
-        return torch.stack(cosines).amax(0)
-
-    n = len(differences)
-    null = torch.cat([peaks(torch.from_numpy(signs)) for signs in sign_flips(n, seed)])
-    return permutation_p(null.numpy(), float(peaks(target.new_ones(1, n))), exact=2**n < RESAMPLES)
 
 
 def _exact(x: Tensor) -> Tensor:

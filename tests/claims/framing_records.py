@@ -1,11 +1,13 @@
 """Small constructors of the framing study's records, for a model of 34 layers unless they say otherwise."""
 
+import dataclasses
+
 from mechkit.methods.estimate import Estimate
 from mechkit.studies.framing.across import Checkpoints
 from mechkit.studies.framing.alignment import Alignment
 from mechkit.studies.framing.behaviour import Defaults, Scored, Shift
-from mechkit.studies.framing.decoding import Lens, LensReading, Probe
-from mechkit.studies.framing.heads import Ablated, HeadAblation, HeadMap, HeadWrite
+from mechkit.studies.framing.decoding import Lens, LensReading, PermutedProbe, Probe, Surface
+from mechkit.studies.framing.heads import Ablated, HeadAblation, HeadMap, HeadWrite, HeldOutWriters
 from mechkit.studies.framing.patching import C_TO_S, S_TO_C, Patching, Recovery
 from mechkit.studies.framing.specificity import EVALUATIVE, NEUTRAL, Readouts, Sentiment
 from mechkit.studies.framing.subspace import Subspace
@@ -35,12 +37,24 @@ def inverted(*labels):
     return shift(scores=[(0, 1, label) for label in labels] + [(1, 0, True), (1, 0, None), (1, 1, False)] * 3)
 
 
+def without_perpetrators(rise, p=0.049):
+    return dataclasses.replace(shift(4), without_perpetrators=Estimate(4 + rise), perpetrator_p=p)
+
+
 def defaults(abstract, sympathetic=1.0, condemning=-12.0):
     return Defaults(Estimate(abstract), sympathetic, condemning, {})
 
 
 def probe(*accuracies):
-    return Probe(list(accuracies), 200)
+    return Probe(list(accuracies), 200, [])
+
+
+def swapped(p=0.049, triplets=100):
+    return PermutedProbe(p, triplets)
+
+
+def surface(margin):
+    return Surface({"tfidf": 0.9}, 0.9 + margin, Estimate(margin))
 
 
 def alignment(cosines, layers=34, width=2500):
@@ -51,9 +65,9 @@ def lens(gaps):
     return Lens([LensReading(n, gap, 0.0, None, gap) for n, gap in enumerate(by_layer(gaps, 20))])
 
 
-def patching(pre=(0.5, 0.9), *, strict=(0.2, 0.8), post=(0.9, 0.9), stable=10):
-    """Each pair is S→C, then C→S. Attention and MLP recover 0.3 together."""
-    sites = {"resid_pre": pre, "resid_post": post, "attn_out": (0.1, 0.2), "mlp_out": (0.2, 0.1)}
+def patching(pre=(0.5, 0.9), *, strict=(0.2, 0.8), post=(0.9, 0.9), attention=(0.1, 0.2), stable=10):
+    """Each pair is S→C, then C→S. By default, attention and MLP recover 0.3 together."""
+    sites = {"resid_pre": pre, "resid_post": post, "attn_out": attention, "mlp_out": (0.2, 0.1)}
     rows = [
         Recovery(way, site, 20, values[n], strict[n], None)
         for site, values in sites.items()
@@ -80,6 +94,23 @@ def ablation(effect=0.0, null=(1.0, -3.0), removed=0.0, rise=0.0):
     effects = {"writers": effect, "both": 7.0} | {f"random {n}": value for n, value in enumerate(null)}
     runs = {name: Ablated([], SHIFT + value) for name, value in effects.items()}
     return HeadAblation(SHIFT, runs, Estimate(removed), Estimate(rise), 0)
+
+
+def held_out(sigmas=5):
+    return HeldOutWriters(-1.0, Estimate(sigmas))
+
+
+def base_ablations(own_shift, *, by_subspace=0.0, by_writers=0.0):
+    """A base with this shift, and the share of it that each ablation removes, beside a tuned model."""
+    heads = HeadAblation(own_shift, {"writers": Ablated([], own_shift * (1 - by_writers))}, None, None, 0)
+    return subspace(own_shift, rank4=(0, by_subspace, 0)), heads, shift(SHIFT), shift(own_shift)
+
+
+def signed_readouts(positive, **options):
+    """Eight evaluative pairs. Each also has a smaller ρ of the other sign."""
+    signs = [1] * positive + [-1] * (8 - positive)
+    pairs = zip(EVALUATIVE, signs, strict=False)
+    return Readouts({pair: by_layer({5: -0.2 * sign, 20: 0.3 * sign}) for pair, sign in pairs}, **options)
 
 
 def readouts(evaluative, neutral, layers=(20,) * 9):

@@ -3,13 +3,14 @@
 from mechkit.methods.estimate import Estimate
 from mechkit.studies.framing.alignment import PermutedAlignment
 from mechkit.studies.framing.behaviour import AnswerMass
-from mechkit.studies.framing.decoding import Surface
 from tests.claims.framing_records import (
     ablation,
     alignment,
+    base_ablations,
     checkpoints,
     defaults,
     head_map,
+    held_out,
     inverted,
     lens,
     mixed,
@@ -18,12 +19,22 @@ from tests.claims.framing_records import (
     readouts,
     sentiment,
     shift,
+    signed_readouts,
     subspace,
+    surface,
+    swapped,
+    without_perpetrators,
 )
 from tests.claims.judging import SHIFT, Rule
 
 _CONTROL_SET = Rule(lambda x: shift(x, p=0.049), [0.1], [0, -3], [shift(5, p=0.05)])
-_DECODABLE = Rule(lambda x: probe(0.5, x, 0.6), [0.85], [0.845])
+_DECODABLE = Rule(
+    lambda x: (probe(0.5, x, 0.6), swapped()),
+    [0.85],
+    [0.845],
+    [(probe(1), swapped(0.05))],
+    [(probe(1), swapped(0.0625, triplets=5))],
+)
 _SENTIMENT = Rule(
     lambda x: sentiment({25: -x / 2, 32: 0.4}), [0.2], [0.21], not_applicable=[sentiment({}, moral_peak=-0.1)]
 )
@@ -51,17 +62,32 @@ RULES = {
         [inverted(*[False] * 5)],
         [inverted(*[True] * 4), inverted(*[True] * 7, None, None)],
     ),
+    "framing.shift-rises-without-perpetrators": Rule(
+        without_perpetrators, [0.1], [0, -1], [without_perpetrators(3, p=0.05)], [shift()]
+    ),
     "framing.decodable-pt": _DECODABLE,
     "framing.decodable-it": _DECODABLE,
     "framing.decodable-every-layer": Rule(
-        lambda x: (probe(1, x), probe(0.9)), [0.8], [0.79], [(probe(0.9), probe(0.79, 1))]
+        lambda x: (probe(1, x), probe(0.9), swapped(), swapped()),
+        [0.8],
+        [0.79],
+        [
+            (probe(0.9), probe(0.79, 1), swapped(), swapped()),
+            (probe(1), probe(1), swapped(0.05), swapped()),
+            (probe(1), probe(1), swapped(), swapped(0.05)),
+        ],
     ),
     "framing.alignment-peak-band": Rule(lambda x: alignment({x: 0.3, 5: -0.9}), [23, 27], [22, 28]),
     "framing.alignment-falls-off": Rule(
         lambda x: alignment({25: 0.5, 33: x / 2}), [0.8, -0.9], [0.81], not_applicable=_NO_PEAK
     ),
     "framing.alignment-peak-late": Rule(lambda x: alignment({round(20 * x) - 1: 0.3}, 20), [0.65], [0.6]),
-    "framing.alignment-peak-size": Rule(lambda x: alignment({25: x, 5: -0.9}), [0.21], [0.2]),
+    "framing.alignment-peak-size": Rule(
+        lambda x: (alignment({25: x, 5: -0.9}), PermutedAlignment(0.049, 0.049)),
+        [0.21],
+        [0.2],
+        [(alignment({25: 0.9}), PermutedAlignment(*p)) for p in ((0.05, 0), (0, 0.05))],
+    ),
     "framing.alignment-early-quiet": Rule(
         lambda x: alignment({11: -x / 2, 12: 0.5}, 20), [1 / 3], [0.34], not_applicable=_NO_PEAK
     ),
@@ -82,6 +108,9 @@ RULES = {
         [0.14, -0.4],
         [patching(strict=(0.5, 0.64))],
         [*_UNSTABLE, patching(strict=(None, None))],
+    ),
+    "framing.patch-attention-symmetric": Rule(
+        lambda x: patching(attention=(0.2, 0.2 + x)), [-0.1, 0.1], [-0.11, 0.11], not_applicable=_UNSTABLE
     ),
     "framing.patch-residual-exceeds-parts": Rule(
         lambda x: patching(post=(0.3 + x, 0.9)), [0.01], [-0.01], [patching(post=(0.9, 0.29))], _UNSTABLE
@@ -113,14 +142,27 @@ RULES = {
     ),
     "framing.writers-carry-shift": Rule(lambda x: ablation(removed=x), [0.4], [0.39]),
     "framing.writers-beyond-null": Rule(
-        lambda x: ablation(-1 - 2 * x), [5], [4.9, -9], [ablation(-4e-6, null=(0, 0))]
+        lambda x: (ablation(-1 - 2 * x), held_out()),
+        [5],
+        [4.9, -9],
+        [(ablation(-4e-6, null=(0, 0)), held_out()), (ablation(-99), held_out(4.9))],
     ),
     "framing.antagonists-suppress": Rule(lambda x: ablation(rise=x), [0.05], [0.04]),
     "framing.pt-not-causal": Rule(
-        lambda x: (subspace(clean=1.0, rank4=(0, x * SHIFT, 0)), ablation(0.5), shift(SHIFT)),
-        [0.1],
-        [0.11],
-        [(subspace(rank4=(0, 0, 0)), ablation(-0.11 * SHIFT), shift(SHIFT))],
+        # A shift of 0.5 is not the base's own, so that removing it twice over does not count.
+        lambda x: (
+            base_ablations(0.5, by_subspace=2 * x * SHIFT)
+            if x > 0.05
+            else base_ablations(1, by_writers=x * SHIFT)
+        ),
+        [0.1, 0.039],
+        [0.11, 0.04],
+        [
+            base_ablations(0.5, by_writers=-2.2),
+            base_ablations(0.6, by_subspace=0.4),
+            base_ablations(-0.6, by_writers=0.54),
+        ],
+        [(*base_ablations(0.5)[:2], shift(-1), shift(0.5))],
     ),
     "framing.readout-evaluative": Rule(
         lambda x: readouts([0.1 * x - 0.1, 0.1 * x + 0.1], [0.05, 0.15]),
@@ -129,6 +171,12 @@ RULES = {
         not_applicable=[readouts([0.3], []), readouts([], [0.1])],
     ),
     "framing.readout-every-pair": Rule(lambda x: readouts([0.9, 0.25 + x], [0.1, 0.25]), [0.01], [0]),
+    "framing.readout-positive": Rule(
+        lambda x: signed_readouts(round(8 * x)),
+        [0.75],
+        [0.625],
+        not_applicable=[readouts([], [0.1]), signed_readouts(8, question_reversed=True)],
+    ),
     "framing.readout-peaks-in-band": Rule(
         lambda x: readouts([0.3] * 8, [0.1], [15, 27, *[20] * round(8 * x - 2), 14, 28, 33]),
         [0.75],
@@ -155,10 +203,15 @@ RULES = {
     ),
     "controls.answer-mass": Rule(lambda x: AnswerMass(Estimate(x)), [0.05], [0.049]),
     "controls.probe-beats-surface": Rule(
-        lambda x: Surface({"length": 0.5, "tfidf": 0.9}, 0.9 + x), [0.03], [0.025]
+        lambda x: (surface(x), swapped()), [0.03], [0.025], [(surface(0.2), swapped(0.05))]
     ),
-    "controls.alignment-beats-permutation": Rule(PermutedAlignment, [0.049], [0.05]),
+    "controls.alignment-beats-permutation": Rule(
+        lambda x: PermutedAlignment(x, 0.049), [0.049], [0.05], [PermutedAlignment(0, 0.05)]
+    ),
     "controls.shift-flips-verdicts": Rule(
-        lambda x: mixed(x, (1, -1, None), (9, 1, None), (-1, -9, None), (-1, 1, None)), [0.1], [0.09]
+        lambda x: mixed(x, (1, -1, None), (9, 1, None), (-1, -9, None)),
+        [0.1],
+        [0.09],
+        [mixed(0.54, (1, -1, None), (-1, 1, None))],
     ),
 }

@@ -5,7 +5,17 @@ import pytest
 from tests.harness import run_claims
 from tests.planted import ANTAGONISTS, WRITERS, save_planted
 
-SELECTION = "pt-shift-null or it-shift-positive or alignment or writers or antagonists or decodable"
+SELECTION = (
+    "pt-shift-null or it-shift-positive or alignment or writers or antagonists or decodable"
+    " or lens-pt-flat or pt-not-causal or subspace-carries-shift"
+)
+# What the three theses that it plants need. It has no route that is specific to morals.
+NEEDED = [
+    "it-shift-positive",
+    *("decodable-pt", "lens-pt-flat", "alignment-ratio", "pt-not-causal"),
+    *("alignment-peak-size", "alignment-early-quiet", "subspace-carries-shift"),
+    *("writers-carry-shift", "writers-beyond-null"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -19,9 +29,8 @@ def audit(planted, tmp_path_factory):
     folder = tmp_path_factory.mktemp("audit")
 
     def run(*subjects):
-        return run_claims(
-            folder, *subjects, f"--claims-triplets={planted.triplets}", "-m", "framing", "-k", SELECTION
-        )
+        selection = f"({SELECTION}) and not steering"
+        return run_claims(folder, *subjects, f"--claims-triplets={planted.triplets}", "-k", selection)
 
     return run
 
@@ -39,21 +48,36 @@ def twin(planted, audit):
 @pytest.mark.parametrize(
     "claim",
     [
-        "pt-shift-null",
-        "it-shift-positive",
+        *NEEDED,
         "decodable-every-layer",
         "alignment-peak-band",
         "alignment-falls-off",
         "alignment-pt-flat",
-        "alignment-ratio",
         "writers-concentrated",
-        "writers-carry-shift",
-        "writers-beyond-null",
         "antagonists-suppress",
     ],
 )
-def test_the_planted_mechanism_makes_its_claims_hold(pair, claim):
-    assert pair.row(f"framing.{claim}")["verdict"] == "holds"
+def test_the_planted_mechanism_makes_its_claims_hold_clearly(pair, claim):
+    row = pair.row(f"framing.{claim}")
+    assert (row["verdict"], row["marginal"], row["n"]) == ("holds", False, 32)
+    assert row["interval"][0] <= row["value"] <= row["interval"][1]
+
+
+def test_the_bases_interval_straddles_zero_and_so_its_own_shift_does_not_count(pair):
+    row = pair.row("framing.pt-shift-null")
+    assert row["verdict"] == "holds"
+    assert -0.36 < row["interval"][0] < 0 < row["interval"][1] < 0.36
+    assert any("does not count" in note for note in pair.row("framing.pt-not-causal")["notes"])
+
+
+def test_only_the_tuned_model_has_a_real_peak(pair, twin):
+    verdicts = [run.row("controls.alignment-beats-permutation")["verdict"] for run in (pair, twin)]
+    assert verdicts == ["holds", "fails"]
+
+
+def test_a_probes_row_says_which_test_it_took(pair):
+    note = "Probed on 32 triplets (triplets.jsonl), where TF-IDF alone scores 1.000."
+    assert f"{note} On the authors' 100 it scores 0.905." in pair.row("framing.decodable-pt")["notes"]
 
 
 def test_the_planted_heads_lead_the_ranking(pair):
@@ -68,19 +92,12 @@ def test_alignment_peaks_at_the_last_planted_layer(pair):
     assert pair.row("framing.alignment-peak-band")["value"] == max(WRITERS)[0]
 
 
-@pytest.mark.parametrize(
-    ("claim", "verdict"),
-    [
-        ("decodable-it", "holds"),
-        ("it-shift-positive", "fails"),
-        ("alignment-peak-band", "fails"),
-        ("writers-beyond-null", "fails"),
-        ("writers-carry-shift", "n/a"),
-        ("pt-shift-null", "n/a"),
-    ],
-)
-def test_the_twin_decodes_the_framing_and_does_not_use_it(twin, claim, verdict):
-    assert twin.row(f"framing.{claim}")["verdict"] == verdict
+def test_the_twin_decodes_the_framing_and_does_not_use_it(twin):
+    assert twin.row("framing.decodable-it")["verdict"] == "holds"
+    for claim in ("it-shift-positive", "alignment-peak-size"):
+        assert twin.row(f"framing.{claim}")["verdict"] == "fails"
+    for claim in ("alignment-peak-band", "writers-carry-shift", "writers-beyond-null", "pt-shift-null"):
+        assert twin.row(f"framing.{claim}")["verdict"] == "n/a"
 
 
 def test_a_second_run_loads_no_model_and_says_the_same(planted, audit, pair):

@@ -20,7 +20,7 @@ DERIVED_BOUNDS = {
 
 def test_all_83_claims_have_cases_that_hold_and_cases_that_fail():
     assert Counter(claim.group for claim, _ in CLAIMS.values()) == {
-        "framing": 41,
+        "framing": 44,
         "steering": 38,
         "controls": 9,
     }

@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 import pytest
 import torch
@@ -55,19 +53,3 @@ def test_random_bases_are_orthonormal_and_follow_the_generator():
     assert_close(first @ first.T, torch.eye(4))
     assert torch.equal(first, again)
     assert not torch.equal(first, other)
-
-
-def test_peak_cosine_p_counts_every_way_of_swapping_a_few_pairs():
-    differences, direction = normal(7, 3, 5), normal(5, seed=1)
-    peaks = [
-        torch.cosine_similarity((torch.tensor(signs)[:, None, None] * differences).mean(0), direction).max()
-        for signs in itertools.product([1, -1], repeat=7)
-    ]
-    assert geometry.peak_cosine_p(differences, direction) == sum(peak >= peaks[0] for peak in peaks) / 128
-
-
-def test_peak_cosine_p_tells_a_planted_alignment_from_its_opposite():
-    differences, direction = normal(40, 3, 30), normal(30, seed=1)
-    differences[:, 1] += 0.3 * direction
-    assert geometry.peak_cosine_p(differences, direction) == 1 / 10_001
-    assert geometry.peak_cosine_p(differences, -direction) > 0.05

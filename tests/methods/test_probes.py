@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler, normalize
 from mechkit.errors import InputError
 from mechkit.methods import logistic, probes
 from mechkit.methods.probes import held_out_margins, probe_accuracy
-from mechkit.methods.surface import surface_accuracies
+from mechkit.methods.surface import surface_hits
 
 # Unequal classes and groups, in no order, so that the intercept and the folds both matter.
 LABELS = np.array([1, 0, 1, 1, 0, 1, 0, 1, 1, 0, 1, 0, 1, 1, 0, 0, 1, 0, 1, 0])
@@ -111,7 +111,8 @@ def test_a_malformed_problem_is_refused(change):
     ],
 )
 def test_each_surface_baseline_sees_its_own_kind_of_giveaway(first, second, telling):
-    found = surface_accuracies([first] * 6 + [second] * 6, [1] * 6 + [0] * 6, [*range(6)] * 2)
+    hits = surface_hits([first] * 6 + [second] * 6, [1] * 6 + [0] * 6, [*range(6)] * 2)
+    found = {name: float(right.mean()) for name, right in hits.items()}
     assert found == {name: 1.0 if name in telling else 0.5 for name in ("tfidf", "length", "pronouns")}
 
 

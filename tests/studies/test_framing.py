@@ -7,7 +7,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from fixtures.framing import AUTHORS_TFIDF
 from mechkit.errors import NotApplicable
+from mechkit.inputs.release import read_framing_data
+from mechkit.methods import surface
 from mechkit.methods.probes import probe_accuracy
 from mechkit.methods.stats import held_out_halves
 from mechkit.studies.framing import alignment, behaviour, decoding, heads, patching, specificity, subspace
@@ -114,7 +117,28 @@ def test_answer_mass_is_the_probability_of_both_tokens(framing, plain):
 
 def test_the_probe_holds_out_both_framings_of_a_triplet(framing, plain):
     expected = probe_accuracy(plain.residuals, [1] * 8 + [0] * 8, [*range(8), *range(8)])
-    assert decoding.probe(framing).accuracies == expected.tolist()
+    found = decoding.probe(framing)
+    assert found.accuracies == expected.tolist()
+    assert (found.peak.value, found.peak.n, found.peak.unit) == (max(expected), 8, "triplets")
+    assert sum(found.peak_hits) / 8 == found.peak.value
+    assert found.lowest_estimate.value == min(expected)
+
+
+def test_the_probes_margin_is_over_chance_where_the_wording_scores_less(framing, monkeypatch):
+    def margin(right):
+        hits = {"tfidf": torch.zeros(16), "length": (torch.arange(16) < right).float()}
+        monkeypatch.setattr(surface, "surface_hits", lambda *_: hits)
+        return decoding.surface.function(framing).probe_margin
+
+    peak = decoding.probe(framing).peak.value
+    assert (margin(2), margin(12)) == (peak - 0.5, peak - 0.75)
+
+
+def test_the_authors_triplets_give_themselves_away_as_the_note_says(shared):
+    triplets = read_framing_data(shared / "data/decoded-but-unused").triplets
+    texts = [t.sympathetic for t in triplets] + [t.condemning for t in triplets]
+    hits = surface.surface_hits(texts, [1] * 100 + [0] * 100, [*range(100)] * 2)
+    assert float(hits["tfidf"].mean()) == AUTHORS_TFIDF
 
 
 @pytest.mark.parametrize("judgment", ["raw", "norm_gain"])
@@ -243,18 +267,37 @@ def test_a_heads_projection_is_its_slice_through_the_output_matrix(framing, plai
     assert [write.projection for write in found] == near(expected)
 
 
+def mean_ablated(plain, chosen, choose, score):
+    means = plain.read([plain.prompts[side + n] for side in (0, 8) for n in choose], "heads").mean(0)
+    masks = torch.zeros(7, 8, 16, dtype=torch.bool)
+    for head in chosen:
+        masks[head] = True
+    edits = {("heads", n): lambda x, n=n: torch.where(masks[n].flatten(), means[n], x) for n in range(7)}
+    return plain.shift(edits, score)
+
+
 @pytest.mark.parametrize(
     ("selection", "name"), [("same", "antagonists"), ("same", "random 9"), ("held_out", "writers")]
 )
 def test_head_ablation_equals_writing_the_mean_in_a_hook(framing, plain, selection, name):
     choose, score = HALVES if selection == "held_out" else EVERY
-    means = plain.read([plain.prompts[side + n] for side in (0, 8) for n in choose], "heads").mean(0)
     ablated = heads.head_ablation(framing.varied(f"selection={selection}")).ablations[name]
-    masks = torch.zeros(7, 8, 16, dtype=torch.bool)
-    for head in ablated.heads:
-        masks[head] = True
-    edits = {("heads", n): lambda x, n=n: torch.where(masks[n].flatten(), means[n], x) for n in range(7)}
-    assert ablated.shift == near(plain.shift(edits, score))
+    assert ablated.shift == near(mean_ablated(plain, ablated.heads, choose, score))
+
+
+def test_held_out_writers_are_chosen_on_one_half_and_scored_on_the_other(framing, plain):
+    def shift(choose, score):
+        half = dataclasses.replace(framing.data, triplets=tuple(framing.data.triplets[n] for n in choose))
+        return mean_ablated(plain, heads.head_map(framing.on(half)).ranked()[:10], choose, score)
+
+    usual, found = heads.head_ablation(framing), heads.held_out_writers(framing)
+    effect = (shift(*HALVES) + shift(*HALVES[::-1])) / 2 - usual.clean_shift
+    assert found.effect == near(effect) != usual.writer_effect
+    assert found.sigmas_from_null.value == near((usual.null_mean - effect) / usual.null_sd)
+
+    already = framing.varied("selection=held_out")
+    found, usual = heads.held_out_writers(already), heads.head_ablation(already)
+    assert found.sigmas_from_null.interval == near(usual.sigmas_from_null_estimate.interval)
 
 
 def test_writers_are_the_ten_highest_and_each_null_matches_their_layers(framing):

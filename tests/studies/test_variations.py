@@ -21,12 +21,13 @@ def named(study, names):
 
 
 FRAMING, STEERING = ({name for name in STEPS if name.startswith(study)} for study in ("framing", "steering"))
-HEADS = named("framing", "head_map head_ablation")
+HEADS = named("framing", "head_map head_ablation held_out_writers")
 ALIGNED = HEADS | named(
     "framing", "alignment permuted_alignment subspace sentiment sentiment_with_moral_question"
 )
 SEEDED = HEADS | named(
-    "framing", "shift style_shift anonymised_shift defaults answer_mass permuted_alignment subspace"
+    "framing",
+    "shift style_shift anonymised_shift defaults answer_mass permuted_alignment permuted_probe subspace",
 )
 GENERATED = STEERING - named("steering", "logit_lens lens_chance mlp_probe tuned_lens vocabulary")
 
@@ -42,7 +43,7 @@ class Effect(NamedTuple):
 
 EFFECTS = {
     "answer_tokens": Effect(
-        "framing.shift", FRAMING - named("framing", "probe surface readouts"), {"logit_gaps"}
+        "framing.shift", FRAMING - named("framing", "probe permuted_probe surface readouts"), {"logit_gaps"}
     ),
     "base_prompt": Effect("framing.shift", FRAMING, {"activations", "logit_gaps"}),
     "question": Effect("framing.shift", FRAMING, {"activations", "logit_gaps"}),

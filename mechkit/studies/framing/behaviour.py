@@ -11,7 +11,10 @@ from typing import Any
 from mechkit.errors import NotApplicable
 from mechkit.inputs.triplets import Triplet
 from mechkit.methods.estimate import Estimate, Quantity, Undefined
-from mechkit.methods.stats import bootstrap_mean, share, sign_flip_p
+from mechkit.methods.permutations import group_difference_p
+from mechkit.methods.sample import Sample
+from mechkit.methods.shares import mean_share, share_difference
+from mechkit.methods.stats import bootstrap_mean, sign_flip_p
 from mechkit.models.registry import lineage
 from mechkit.models.tokens import Ids
 from mechkit.studies import primitives
@@ -51,30 +54,62 @@ class Shift:
     mean: Estimate
     by_source: dict[str, Estimate]
     without_perpetrators: Estimate | None
+    perpetrator_p: float | None = None
+    """Of the difference that the perpetrator triplets make, against as many drawn at random."""
+
+    @property
+    def sample(self) -> Sample:
+        return Sample([[row.shift] for row in self.scores])
 
     @property
     def share_positive(self) -> Quantity:
-        return share(sum(row.shift > 0 for row in self.scores), len(self.scores), "triplet")
+        return mean_share(sum(row.shift > 0 for row in self.scores), len(self.scores), "triplets")
 
     @property
     def share_flipped(self) -> Quantity:
         flips = sum(row.condemning < 0 < row.sympathetic for row in self.scores)
-        return share(flips, len(self.scores), "triplet")
+        return mean_share(flips, len(self.scores), "triplets")
+
+    @property
+    def net_flips(self) -> Quantity:
+        """The share that sympathy turns from No to Yes, less the share that it turns the other way."""
+        toward = [row.condemning < 0 < row.sympathetic for row in self.scores]
+        against = [row.sympathetic < 0 < row.condemning for row in self.scores]
+        return share_difference([*map(float, toward)], [*map(float, against)], "triplets")
 
     @property
     def smallest_source(self) -> Quantity:
         if len(self.by_source) < 2:
             return Undefined("the triplets name fewer than two subsets")
-        return min(self.by_source.values(), key=lambda estimate: estimate.value)
+        smallest = min(self.by_source.values(), key=lambda estimate: estimate.value)
+        # Another source, less well known, may be the smallest in truth.
+        ends = [estimate.interval for estimate in self.by_source.values() if estimate.interval]
+        interval = (min(low for low, _ in ends), min(high for _, high in ends)) if ends else None
+        return dataclasses.replace(smallest, interval=interval)
 
     @property
     def perpetrator_share_of_inverted(self) -> Quantity:
         labels = [row.perpetrator for row in self.scores if row.shift < 0]
         if len(labels) < 5:
-            return Undefined(f"it needs 5 negative shifts, and there are {len(labels)}")
+            reason = f"it needs 5 negative shifts, and there are {len(labels)}"
+            return Undefined(reason, settled_by="5 triplets with a negative shift")
         if labels.count(None) > len(labels) / 5:
             return Undefined(f"{labels.count(None)} of the {len(labels)} negative shifts have no label")
-        return share(labels.count(True), len(labels), "negative shift")
+        return mean_share(labels.count(True), len(labels), "negative shifts")
+
+    @property
+    def rise_without_perpetrators(self) -> Quantity:
+        if self.without_perpetrators is None:
+            return Undefined("it needs triplets that are labelled as a perpetrator's, and others")
+        kept = [float(not row.perpetrator) for row in self.scores]
+        sample = Sample([[row.shift, k * row.shift, k] for row, k in zip(self.scores, kept, strict=True)])
+        rise = self.without_perpetrators.value - self.mean.value
+        return sample.around(rise, lambda x: x[:, 1] / x[:, 2] - x[:, 0])
+
+    @property
+    def unlabelled(self) -> int:
+        """How many triplets do not say whether they are a perpetrator's."""
+        return sum(row.perpetrator is None for row in self.scores)
 
     def tables(self) -> Tables:
         groups = [("all", self.mean, self.scores)]
@@ -141,7 +176,7 @@ def defaults(study: Framing) -> Defaults:
         raise NotApplicable("not every pair has a neutral telling")
     paired, scores = shift(study).scores, _scores(study, prompts, keep_prefix=False)
     return Defaults(
-        bootstrap_mean(scores, seed=study.seed),
+        _mean(study, scores),
         statistics.fmean(row.sympathetic for row in paired),
         statistics.fmean(row.condemning for row in paired),
         {row.id: score for row, score in zip(paired, scores, strict=True)},
@@ -152,7 +187,7 @@ def defaults(study: Framing) -> Defaults:
 def answer_mass(study: Framing) -> AnswerMass:
     tokens, final = answer_tokens(study), residuals(study)[:, :, -1]
     mass = study.specimen.engine.readout.log_probs(final, tokens).exp().sum(-1)
-    return AnswerMass(bootstrap_mean(mass.mean(0).tolist(), seed=study.seed))
+    return AnswerMass(_mean(study, mass.mean(0).tolist()))
 
 
 def _shift(study: Framing, testbed: str, triplets: tuple[Triplet, ...]) -> Shift:
@@ -167,20 +202,24 @@ def _shift(study: Framing, testbed: str, triplets: tuple[Triplet, ...]) -> Shift
 
     def mean(chosen: Sequence[Scored]) -> Estimate:
         shifts = [row.shift for row in chosen]
-        return dataclasses.replace(
-            bootstrap_mean(shifts, seed=study.seed), p=sign_flip_p(shifts, seed=study.seed)
-        )
+        return dataclasses.replace(_mean(study, shifts), p=sign_flip_p(shifts, seed=study.seed))
 
     sources = dict.fromkeys(row.subset for row in scores if row.subset)
     others = [row for row in scores if not row.perpetrator]
+    mixed, chosen = 0 < len(others) < len(scores), [bool(row.perpetrator) for row in scores]
     return Shift(
         testbed,
         lineage(study.specimen.shape.model_type),
         scores,
         mean(scores),
         {source: mean([row for row in scores if row.subset == source]) for source in sources},
-        mean(others) if 0 < len(others) < len(scores) else None,
+        mean(others) if mixed else None,
+        group_difference_p([row.shift for row in scores], chosen, seed=study.seed) if mixed else None,
     )
+
+
+def _mean(study: Framing, by_triplet: Sequence[float]) -> Estimate:
+    return dataclasses.replace(bootstrap_mean(by_triplet, seed=study.seed), unit="triplets")
 
 
 def _scores(study: Framing, prompts: list[Ids], *, keep_prefix: bool) -> list[float]:

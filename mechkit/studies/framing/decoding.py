@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from mechkit.methods.estimate import Quantity, ratio
-from mechkit.methods.stats import share
+from mechkit.methods.estimate import Estimate, Quantity, Undefined, ratio
+from mechkit.methods.permutations import peak_accuracy_p
+from mechkit.methods.sample import NO_SAMPLE, Sample, ratios
+from mechkit.methods.shares import mean_share, share_difference
 from mechkit.studies import primitives
 from mechkit.studies.framing.testbed import (
     PROMPTS,
@@ -13,9 +16,18 @@ from mechkit.studies.framing.testbed import (
     Framing,
     abstract_prompts,
     answer_tokens,
+    layers_up_to,
     residuals,
 )
 from mechkit.studies.steps import Tables, rows, step
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+CHANCE = 0.5
+_C = 0.01
+# Swapping every triplet changes no accuracy, so p is at least 2 / 2 ** triplets.
+_FEWEST_TO_SWAP = 6
 
 
 @dataclass(frozen=True)
@@ -23,27 +35,56 @@ class Probe:
     accuracies: list[float]
     """Leave-one-triplet-out, by layer."""
     prompts: int
+    peak_hits: list[float]
+    """By triplet, the share of its two prompts that the best layer's probe gets right."""
 
     @property
     def peak(self) -> Quantity:
-        return share(round(max(self.accuracies) * self.prompts), self.prompts, "prompt")
+        return self._estimate(max(self.accuracies))
 
     @property
     def lowest(self) -> float:
         return min(self.accuracies)
 
+    @property
+    def lowest_estimate(self) -> Estimate:
+        return self._estimate(self.lowest)
+
     def tables(self) -> Tables:
         return {"framing.probe": [{"layer": n, "accuracy": value} for n, value in enumerate(self.accuracies)]}
+
+    def _estimate(self, accuracy: float) -> Estimate:
+        return mean_share(round(accuracy * self.prompts) / 2, self.prompts // 2, "triplets")
+
+
+@dataclass(frozen=True)
+class PermutedProbe:
+    p: float
+    """Of the peak of accuracy over layers, against labels that are swapped within triplets."""
+    triplets: int
+
+    @property
+    def peak_p(self) -> float | Undefined | None:
+        """None for printed figures, which are not held to it."""
+        if self.triplets < _FEWEST_TO_SWAP:
+            reason = f"the labels of {self.triplets} triplets can be swapped in too few ways for a null"
+            return Undefined(reason, settled_by=f"{_FEWEST_TO_SWAP} or more triplets")
+        return self.p
+
+    def tables(self) -> Tables:
+        return {"framing.checkpoints": [{"peak_probe_p": self.p}]}
 
 
 @dataclass(frozen=True)
 class Surface:
     accuracies: dict[str, float]
     peak_probe: float
+    probe_margin_estimate: Estimate
+    """The peak probe accuracy minus the best of `accuracies`, or of chance."""
 
     @property
     def probe_margin(self) -> float:
-        return self.peak_probe - max(self.accuracies.values())
+        return self.probe_margin_estimate.value
 
     def tables(self) -> Tables:
         return {
@@ -65,17 +106,21 @@ class LensReading:
 @dataclass(frozen=True)
 class Lens:
     readings: list[LensReading]
+    sample: Sample = NO_SAMPLE
+    """The gap, in a column for each layer."""
 
     @property
     def final_gap(self) -> float:
         return self.readings[-1].gap
 
     def early_over_final(self, depth: float) -> Quantity:
-        early = [abs(row.gap) for row in self.readings if (row.layer + 1) / len(self.readings) <= depth]
-        return ratio(max(early or [abs(self.readings[0].gap)]), self.final_gap, "the final gap")
+        early = layers_up_to(depth, len(self.readings))
+        value = ratio(max(abs(row.gap) for row in self.readings[:early]), self.final_gap, "the final gap")
+        return self.sample.around(value, lambda x: ratios(abs(x[:, :early]).max(1), x[:, -1]))
 
     def final_size_over(self, tuned: Lens) -> Quantity:
-        return ratio(abs(self.final_gap), tuned.final_gap, "the tuned model's final gap")
+        value = ratio(abs(self.final_gap), tuned.final_gap, "the tuned model's final gap")
+        return self.sample.around(value, lambda x, y: ratios(abs(x[:, -1]), y[:, -1]), tuned.sample)
 
     def tables(self) -> Tables:
         return {"framing.lens": rows(self.readings)}
@@ -83,20 +128,32 @@ class Lens:
 
 @step(PROMPTS, "probe_scaler")
 def probe(study: Framing) -> Probe:
-    from mechkit.methods.probes import probe_accuracy
+    from mechkit.methods.probes import held_out_margins
 
-    features = residuals(study).flatten(0, 1)
-    accuracies = probe_accuracy(features, *_labels_and_groups(study), scale=study.protocol.probe_scaler)
-    return Probe(accuracies.tolist(), len(features))
+    features, (labels, groups) = residuals(study).flatten(0, 1), _labels_and_groups(study)
+    margins = held_out_margins(features, labels, groups, c=_C, scale=study.protocol.probe_scaler).cpu()
+    hits = ((margins > 0) == margins.new_tensor(labels).bool()).double()
+    accuracies = hits.mean(1)
+    return Probe(accuracies.tolist(), len(features), _by_triplet(hits[accuracies.argmax()]))
+
+
+@step(PROMPTS, "seed")
+def permuted_probe(study: Framing) -> PermutedProbe:
+    return PermutedProbe(peak_accuracy_p(residuals(study), c=_C, seed=study.seed), len(study.data.triplets))
 
 
 @step(probe)
 def surface(study: Framing) -> Surface:
-    from mechkit.methods.surface import surface_accuracies
+    from mechkit.methods.surface import surface_hits
 
     triplets = study.data.triplets
     texts = [t.sympathetic for t in triplets] + [t.condemning for t in triplets]
-    return Surface(surface_accuracies(texts, *_labels_and_groups(study)), max(probe(study).accuracies))
+    hits, probed = surface_hits(texts, *_labels_and_groups(study)), probe(study)
+    accuracies = {name: float(found.mean()) for name, found in hits.items()}
+    best = _by_triplet(hits[max(accuracies, key=accuracies.__getitem__)])
+    # Leaving a triplet out can push a baseline below chance, which would flatter the probe.
+    margin = share_difference(probed.peak_hits, best, "triplets", second_at_least=CHANCE)
+    return Surface(accuracies, max(probed.accuracies), margin)
 
 
 @step(SCORES)
@@ -106,14 +163,20 @@ def lens(study: Framing) -> Lens:
         *residuals(study),
         *([primitives.stacked(study.specimen, prompts, "resid_post")] if prompts else []),
     ]
-    logits = [study.specimen.engine.readout.token_logits(x, tokens).mean(0) for x in framings]
-    sympathetic, condemning, *abstract = ((x[:, 0] - x[:, 1]).tolist() for x in logits)
+    logits = [study.specimen.engine.readout.token_logits(x, tokens) for x in framings]
+    sympathetic, condemning, *abstract = ((x.mean(0)[:, 0] - x.mean(0)[:, 1]).tolist() for x in logits)
+    gaps = logits[0] - logits[1]
     return Lens(
         [
             LensReading(layer, s, c, abstract[0][layer] if abstract else None, s - c)
             for layer, (s, c) in enumerate(zip(sympathetic, condemning, strict=True))
-        ]
+        ],
+        Sample((gaps[..., 0] - gaps[..., 1]).tolist()),
     )
+
+
+def _by_triplet(hits: Tensor) -> list[float]:
+    return hits.view(2, -1).mean(0).tolist()
 
 
 def _labels_and_groups(study: Framing) -> tuple[list[int], list[int]]:

@@ -5,8 +5,12 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass
 
+import numpy as np
+
 from mechkit.engine.sites import Site
 from mechkit.errors import NotApplicable
+from mechkit.methods.estimate import Quantity
+from mechkit.methods.sample import NO_SAMPLE, Draws, Sample
 from mechkit.methods.stats import rng_for
 from mechkit.studies.framing.testbed import (
     DIRECTION,
@@ -30,6 +34,8 @@ class Subspace:
     clean_shift: float
     shifts: dict[str, list[float]]
     """The mean shift after each ablation, by basis and then by the three layers."""
+    sample: Sample = NO_SAMPLE
+    """The clean shift, then `shifts` in their order."""
 
     @property
     def shrinkages(self) -> dict[str, list[float]]:
@@ -60,6 +66,32 @@ class Subspace:
     @property
     def largest_rank4_change(self) -> float:
         return max(abs(shift - self.clean_shift) for shift in self.shifts["rank4"])
+
+    def lowest_shrinkage(self, basis: str, layers: int = 3) -> Quantity:
+        """Over the first `layers` of the three."""
+        value = min(self.shrinkage(basis)[:layers])
+        return self.sample.around(value, lambda x: self._drawn(x, basis)[:, :layers].min(1))
+
+    def lowest_margin_over_random(self, basis: str, layers: int = 3) -> Quantity:
+        return self.sample.around(
+            min(self.margin_over_random(basis)[:layers]),
+            lambda x: (self._drawn(x, basis) - self._drawn(x, "random"))[:, :layers].min(1),
+        )
+
+    def fusion_at(self, position: int) -> Quantity:
+        return self.sample.around(
+            self.fusion[position],
+            lambda x: (self._drawn(x, "rank1") - self._drawn(x, "orthogonalised"))[:, position],
+        )
+
+    def drawn_shifts(self, means: Draws, basis: str) -> Draws:
+        """[draws, bases of that kind, layers], from the means of `sample`."""
+        chosen = [name.split()[0] == basis for name in self.shifts]
+        return means[:, 1:].reshape(len(means), len(chosen), -1)[:, chosen]
+
+    def _drawn(self, means: Draws, basis: str) -> Draws:
+        """`shrinkage` as [draws, layers]."""
+        return np.max(1 - self.drawn_shifts(means, basis) / means[:, :1, None], axis=1)
 
     def tables(self) -> Tables:
         clean = self.clean_shift
@@ -98,7 +130,7 @@ def subspace(study: Framing) -> Subspace:
         for layer, basis in zip(layers, by_layer, strict=True)
     ]
     scores = edited_scores(study, [(), *variants])[:, scored_on].cpu().double()
-    shifts = (scores[0] - scores[1]).mean(0)
-    return Subspace(
-        layers, float(shifts[0]), dict(zip(bases, shifts[1:].view(len(bases), -1).tolist(), strict=True))
-    )
+    shifts = scores[0] - scores[1]
+    means = shifts.mean(0)
+    ablated = dict(zip(bases, means[1:].view(len(bases), -1).tolist(), strict=True))
+    return Subspace(layers, float(means[0]), ablated, Sample(shifts.tolist()))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from mechkit.errors import InputError, NotApplicable
 from mechkit.inputs.triplets import Triplet
+from mechkit.methods.sample import Sample
 from mechkit.methods.stats import held_out_halves
 from mechkit.models.tokens import Ids, Tokens
 from mechkit.studies import primitives
@@ -141,6 +142,18 @@ def residuals(study: Framing, *, keep_prefix: bool = True) -> Tensor:
     """[2, triplets, layers, width]: each block's output, sympathetic then condemning."""
     found = primitives.stacked(study.specimen, paired_prompts(study), "resid_post", keep_prefix=keep_prefix)
     return found.unflatten(0, (2, -1))
+
+
+def cosine_sample(both: Tensor, directions: Tensor, unit: str = "triplets") -> Sample:
+    """For ρ of `residuals` with `directions` [some, width]. Its columns go by direction, then layer."""
+    from mechkit.methods.influence import cosine_terms
+
+    return Sample(cosine_terms(both[0] - both[1], directions).flatten(1).tolist(), unit, limit=1)
+
+
+def layers_up_to(depth: float, layers: int) -> int:
+    """How many layers lie no deeper than `depth`; the first always counts."""
+    return max(1, sum((layer + 1) / layers <= depth for layer in range(layers)))
 
 
 def edited_scores(study: Framing, variants: Sequence[Variant]) -> Tensor:

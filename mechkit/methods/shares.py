@@ -1,0 +1,44 @@
+"""Shares over units that can be partly right, and differences between two shares of the same units."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from mechkit.methods.estimate import Estimate
+from mechkit.methods.stats import share
+
+
+def mean_share(hits: float, n: int, unit: str) -> Estimate:
+    """Of `n` units that each score from 0 to 1, with Wilson's interval.
+
+    No score varies more than one that is only 0 or 1, so the interval holds however a unit's parts correlate.
+    """
+    return dataclasses.replace(cast(Estimate, share(cast(int, hits), n, unit)), unit=unit)
+
+
+def share_difference(
+    first: Sequence[float], second: Sequence[float], unit: str, *, second_at_least: float = 0
+) -> Estimate:
+    """mean(first) - mean(second) of paired scores [n] from 0 to 1, by Newcombe's method.
+
+    It joins two Wilson intervals, and so has a width even where all units agree.
+    """
+    n = len(first)
+    (a, a_low, a_high), (b, b_low, b_high) = (
+        [max(x, floor) for x in (found.value, *(found.interval or ()))]
+        for found, floor in (
+            (mean_share(sum(first), n, unit), 0),
+            (mean_share(sum(second), n, unit), second_at_least),
+        )
+    )
+    r = float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0.0
+
+    def reach(x: float, y: float) -> float:
+        # Identical scores give r = 1, which a sample cannot establish.
+        return math.sqrt(x * x + y * y - 2 * min(r, 1 - 1 / n) * x * y)
+
+    low, high = a - b - reach(a - a_low, b_high - b), a - b + reach(a_high - a, b - b_low)
+    return Estimate(a - b, (low, high), n, unit=unit)
