@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mechkit.methods.stats import bootstrap_mean, sign_flip_p
     from mechkit.plugin.claim import Gate, claim
     from mechkit.plugin.expect import Expect
+    from mechkit.plugin.thesis import thesis
     from mechkit.report.storage import load_report
     from mechkit.studies.subject import Subject
 
@@ -40,6 +41,7 @@ __all__ = [
     "probe_accuracy",
     "random_basis",
     "sign_flip_p",
+    "thesis",
     "top_heads",
 ]
 
@@ -53,6 +55,7 @@ _HOMES = {
     "methods.stats": ("bootstrap_mean", "sign_flip_p"),
     "plugin.claim": ("Gate", "claim"),
     "plugin.expect": ("Expect",),
+    "plugin.thesis": ("thesis",),
     "report.storage": ("load_report",),
     "studies.subject": ("Subject",),
 }

@@ -1,3 +1,5 @@
 """Published values are Gemma-3-4B's unless they say otherwise."""
 
-PAPER = "Decoded but Unused"
+from claims.framing.theses import PAPER
+
+__all__ = ["PAPER"]

@@ -1,3 +1,5 @@
 """A published range runs over the paper's six checkpoints."""
 
-PAPER = "Steerable but Not Decodable"
+from claims.steering.theses import PAPER
+
+__all__ = ["PAPER"]

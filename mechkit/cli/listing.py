@@ -12,6 +12,7 @@ from mechkit.models.registry import CHECKPOINTS
 
 if TYPE_CHECKING:
     from mechkit.plugin.claim import Claim
+    from mechkit.plugin.thesis import Thesis
     from mechkit.report.wording import Table
 
 _EXAMPLES = """\
@@ -34,7 +35,8 @@ _INTRODUCTION = """\
 # The claims
 
 `-k CLAIM-ID` runs one claim, and `-m framing`, `-m steering` or `-m controls` a group. The rule decides the
-verdict, and the published figure stands beside it. A claim whose precondition is absent is `n/a`."""
+verdict, and the published figure stands beside it. A claim whose [gate](verdicts.md#gates) is not met is
+`n/a`."""
 
 _ABOUT_CHECKPOINTS = "`-m FAMILY` runs a family's checkpoints, with the papers' claims about each."
 
@@ -58,27 +60,58 @@ def _text(claims: list[Claim]) -> str:
     from mechkit.report.terminal import table
 
     width, blocks = shutil.get_terminal_size((120, 24)).columns, []
-    for claim in claims:
-        lines = [claim.statement, *(f"{name}: {text}" for name, text in _details(claim).items() if text)]
+
+    def block(head: str, lines: list[str]) -> str:
         wrapped = (
             textwrap.fill(line, width, initial_indent="  ", subsequent_indent="    ") for line in lines
         )
-        blocks.append("\n".join([claim.id, *wrapped]))
+        return "\n".join([head, *wrapped])
+
+    for thesis, members in _by_thesis(claims):
+        blocks += [block(f"── {thesis.statement}", [_about(thesis), *_terms(members)])] if thesis else []
+        for claim in members:
+            details = [f"{name}: {text}" for name, text in _details(claim).items() if text]
+            blocks.append(block(claim.id, [claim.statement, *details]))
     return "\n\n".join([*blocks, _ABOUT_CHECKPOINTS, table(_checkpoints(), width)])
 
 
 def _markdown(claims: list[Claim]) -> str:
-    from mechkit.report.markdown import table
+    from mechkit.report.markdown import escape, glossary, table
+    from mechkit.report.theses import OTHER_CLAIMS
     from mechkit.report.wording import Table
 
     parts = [_INTRODUCTION]
-    for group in dict.fromkeys(claim.group for claim in claims):
-        rows = [[c.id, c.statement, *_details(c).values()] for c in claims if c.group == group]
+    for thesis, members in _by_thesis(claims):
+        rows = [[c.id, c.statement, *_details(c).values()] for c in members]
         parts += [
-            f"## {group.capitalize()}",
+            f"## {escape(thesis.statement.rstrip('.') if thesis else OTHER_CLAIMS)}",
+            escape(_about(thesis)) if thesis else "",
+            glossary(_terms(members)),
             table(Table(["claim", "statement", *_details(claims[0])], rows)),
         ]
-    return "\n\n".join([*parts, "## Checkpoints", _ABOUT_CHECKPOINTS, table(_checkpoints())])
+    return "\n\n".join([*filter(None, parts), "## Checkpoints", _ABOUT_CHECKPOINTS, table(_checkpoints())])
+
+
+def _by_thesis(claims: list[Claim]) -> list[tuple[Thesis | None, list[Claim]]]:
+    from mechkit.plugin.thesis import theses_about
+    from mechkit.report.theses import under_theses
+
+    theses = {thesis.statement: thesis for thesis in theses_about([claim.id for claim in claims])}
+    groups = under_theses(list(theses.values()), ((claim.id, claim) for claim in claims))
+    return [(theses.get(title), members) for title, members in groups.items()]
+
+
+def _about(thesis: Thesis) -> str:
+    gates = " and ".join(gate.name or gate.claim for gate in thesis.gates)
+    return f"The thesis {thesis.id} needs {', '.join(thesis.needs)}." + f" It presupposes {gates}." * bool(
+        gates
+    )
+
+
+def _terms(claims: list[Claim]) -> list[str]:
+    from mechkit.report.theses import terms_in
+
+    return terms_in(packaged.terms(), (f"{claim.statement} {claim.rule}" for claim in claims))
 
 
 def _details(claim: Claim) -> dict[str, str]:
@@ -86,6 +119,7 @@ def _details(claim: Claim) -> dict[str, str]:
         "rule": claim.rule or "",
         "published": claim.published or "",
         "source": claim.source or "",
+        "gates": ", ".join(gate.name or gate.claim for gate in claim.gates),
         "judged on": _JUDGED_ON[claim.scope],
     }
 

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -35,13 +36,19 @@ def claims() -> list[Claim]:
     """In the order of a report."""
     from mechkit.plugin.claim import claim_among
 
-    sys.path.insert(0, str(ROOT))
-    try:
-        names = [
-            path.relative_to(ROOT).with_suffix("").parts for path in (ROOT / "claims").rglob("test_*.py")
-        ]
-        modules = [importlib.import_module(".".join(name)) for name in sorted(names)]
-    finally:
-        sys.path.remove(str(ROOT))
+    names = [path.relative_to(ROOT).with_suffix("").parts for path in (ROOT / "claims").rglob("test_*.py")]
+    modules = [_imported(".".join(name)) for name in sorted(names)]
     tests = [test for module in modules for name, test in vars(module).items() if name.startswith("test_")]
     return [claim for test in tests if (claim := claim_among(getattr(test, "pytestmark", ())))]
+
+
+def terms() -> dict[str, str]:
+    return dict(_imported("fixtures.wording").TERMS)
+
+
+def _imported(name: str) -> ModuleType:
+    sys.path.insert(0, str(ROOT))
+    try:
+        return importlib.import_module(name)
+    finally:
+        sys.path.remove(str(ROOT))

@@ -60,7 +60,7 @@ def compare(arguments: argparse.Namespace) -> int:
             f"{arguments.later} is a partial report; finish that run, which resumes from the cache"
         )
     guard = Guard(baseline, later.run, arguments.baseline, settings.guard, settings.tolerances)
-    comparison = guard.compare(later.claims)
+    comparison = guard.compare(later.claims, theses=later.theses)
     print(render_comparison(comparison, shutil.get_terminal_size((170, 24)).columns))
     return int(comparison.red)
 

@@ -61,7 +61,7 @@ class Checkpoint:
 
     def is_known_as(self, digest: str) -> bool:
         """Whether `digest`, from a report of this or an earlier release, stands for this very model."""
-        return digest == self.identity or digest in self._known_identities
+        return digest == self.identity or digest in self.known_identities
 
     def refuse_if_changed(self) -> None:
         """Raise unless the files are still those that `identity` stands for."""
@@ -70,11 +70,11 @@ class Checkpoint:
                 part.contents.refuse_if_changed()
 
     @functools.cached_property
-    def _known_identities(self) -> list[str]:
+    def known_identities(self) -> list[str]:
         own = self.contents.known_identities if self.contents else [self.folder.name]
         if not self.adapts:
             return own
-        bases = self.adapts._known_identities
+        bases = self.adapts.known_identities
         return [digest(one, base) for n, one in enumerate(own, 1) for base in bases[: MOST_GUESSES // n]]
 
     @property

@@ -41,6 +41,15 @@ def may_hold_claims(config: pytest.Config) -> bool:
     return bool(given_options(config) or SUITE in config.stash or in_project)
 
 
+def guards_by_default(config: pytest.Config) -> bool:
+    """Whether `pyproject.toml` names a baseline, whose claims may all have been deleted."""
+    try:
+        settings = read_settings({}, config.invocation_params.dir, config.rootpath)
+    except MechkitError:
+        return False
+    return settings.compare is not None and settings.save is None
+
+
 def activate(config: pytest.Config) -> Session | None:
     """None if the settings are bad; `refusal` then says why."""
     if _STATE not in config.stash:
@@ -80,7 +89,7 @@ def _start(config: pytest.Config) -> Session:
     measures = bool(worker) or all("popen" in spec for spec in config.getoption("tx", []))
     run.check_settings(measures=measures, reports=not worker)
     collection = Collection(config, run)
-    session = Session(collection, Judging(config, run), Reporting(config, run, collection))
+    session = Session(collection, Judging(config, run, collection.gates), Reporting(config, run, collection))
     for part in session:
         config.pluginmanager.register(part)
     return session

@@ -27,7 +27,7 @@ class Gate:
     interval_above: float | None = None
 
     def __post_init__(self) -> None:
-        _check_id(self.claim)
+        check_id(self.claim)
         if not isinstance(self.name, str | None) or not isinstance(self.interval_above, int | float | None):
             raise InputError(f"the gate {self.claim}: name must be a string, and interval_above a number")
 
@@ -77,7 +77,7 @@ def claim(
     not met this claim is `n/a` and does not run. Raise `revision` with a change of rule or measurement: a
     baseline of an earlier one then names the row and does not count it.
     """
-    _check_id(id)
+    check_id(id)
     presupposed = as_gates(gates, f"claim {id}")
     if type(revision) is not int or revision < 1:
         raise InputError(f"claim {id}: the revision must be a whole number of at least 1, not {revision!r}")
@@ -110,6 +110,6 @@ def as_gates(gates: Sequence[Gate | str], owner: str) -> tuple[Gate, ...]:
     return tuple(Gate(gate) if isinstance(gate, str) else gate for gate in gates)
 
 
-def _check_id(id: str) -> None:
+def check_id(id: str) -> None:
     if not isinstance(id, str) or not re.fullmatch(r"[\w.+-]+", id):
         raise InputError(f'an id is letters, digits, dots and hyphens, as in @claim("a.b"), not {id!r}')

@@ -1,57 +1,28 @@
 """One pytest item for each claim and subject, in an order that loads each model once."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Generator
-from fnmatch import fnmatch
-from pathlib import Path
 
 import pytest
 from _pytest.mark.expression import Expression
-from pydantic import BaseModel
 
-from mechkit.plugin.claim import CASE_FIXTURE, Claim, claim_among
+from mechkit.errors import InputError
+from mechkit.plugin.claim import CASE_FIXTURE, claim_among
+from mechkit.plugin.gates import Gates
+from mechkit.plugin.items import CASE, ROW, blank_row, claim_of, has_row, involved, key_of, reads_base
+from mechkit.plugin.manifest import Manifest
 from mechkit.plugin.run import Run
 from mechkit.plugin.selection import Case, Target
-from mechkit.report.schema import Result
-
-CASE = pytest.StashKey[Case]()
-ROW = pytest.StashKey[Result]()
-"""A claim's row as it stands until the claim has run."""
-
-
-class Manifest(BaseModel):
-    """What was collected, so that a claim that never reported, or no longer exists, is noticed."""
-
-    selected: dict[str, Result] = {}
-    """By node id."""
-    deselected: set[tuple[str, str]] = set()
-    order: list[str] = []
-    """Every claim id that was collected, selected or not."""
-    paths: list[str] = []
-    """What the user asked pytest to collect, relative to its root."""
-    ignored: list[str] = []
-    """Patterns of what the user left out."""
-
-    def was_due(self, old: Result) -> bool:
-        """Whether this run should have had a baseline's row."""
-        if (old.id, old.subject) in self.deselected:
-            return False
-        if old.id in self.order:
-            return any(row.id == old.id and self._covers(row.test) for row in self.selected.values())
-        return self._covers(old.test)
-
-    def _covers(self, test: str | None) -> bool:
-        if test is None:
-            return True
-        places = [str(place) for place in (Path(test), *Path(test).parents)]
-        ignored = any(fnmatch(place, pattern) for place in places for pattern in self.ignored)
-        return not ignored and any(place in self.paths for place in places)
+from mechkit.plugin.thesis import theses_about
+from mechkit.plugin.uncollected import find_claim
 
 
 class Collection:
     def __init__(self, config: pytest.Config, run: Run) -> None:
         self.manifest = Manifest()
+        self.gates = Gates(run, self._find)
         self._config, self._run = config, run
         self._collected: list[pytest.Item] = []
 
@@ -82,6 +53,7 @@ class Collection:
             self._label(item)
         self._refuse_duplicates(ours)
         self._collected = ours
+        self.gates.add(ours)
         if ours and hasattr(self._config, "workerinput"):
             self._config.option.loadgroup = True  # The worker then tells the scheduler each item's group.
         yield  # pytest applies -k, -m and --deselect.
@@ -90,9 +62,9 @@ class Collection:
         for item in remaining:
             if item.stash[CASE].pooled:
                 self._narrow_pool(item)
-        kept = [item for item in remaining if item.stash[CASE].targets]
-        judged = {_key(item) for item in kept if not item.stash[CASE].variation}
-        kept = [item for item in kept if _key(item) in judged]
+        kept = [item for item in remaining if item.stash[CASE].targets and not item.stash[CASE].unasked]
+        judged = {key_of(item) for item in kept if not item.stash[CASE].variation}
+        kept = [item for item in kept if key_of(item) in judged]
         dropped = set(remaining) - set(kept)
         self._config.hook.pytest_deselected(items=[item for item in remaining if item in dropped])
         items[:] = [item for item in items if CASE not in item.stash] + sorted(kept, key=self._rank)
@@ -100,13 +72,56 @@ class Collection:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """Only now is the selection final: `--lf` and other plugins narrow it after us."""
-        kept = [item for item in session.items if CASE in item.stash]
+        asked = [item for item in session.items if CASE in item.stash]
+        self._describe()
+        kept = self._with_gates(asked)
+        if kept != asked:
+            session.items[:] = [item for item in session.items if CASE not in item.stash] + kept
         self._record(self._collected, kept)
         for item in kept:
             if not item.stash[CASE].out_of_scope:
                 fixtures = getattr(item, "fixturenames", ())
                 self._run.preflight.need(involved(item), self._run.suite.data_kinds(fixtures))
-                self._run.suite.plan(fixtures, item.stash[CASE])
+                self._run.suite.plan(fixtures, item.stash[CASE], functools.partial(self.gates.is_open, item))
+
+    def _describe(self) -> None:
+        claims = list(filter(None, map(claim_of, self._collected)))
+        self.manifest.scopes = {claim.id: claim.scope for claim in claims}
+        try:
+            theses = theses_about(self.manifest.scopes)
+        except InputError as error:
+            raise pytest.UsageError(str(error)) from None
+        reworded = self._run.suite.reworded
+        self.manifest.theses = [dataclasses.replace(t, statement=reworded(t.id, t.statement)) for t in theses]
+        self._run.revision = max((claim.revision for claim in claims), default=1)
+
+    def _with_gates(self, asked: list[pytest.Item]) -> list[pytest.Item]:
+        """With what they presuppose, which comes first among each checkpoint's items."""
+        gates = dict.fromkeys(gate for item in asked for gate in self.gates.before(item))
+        rows = [item for item in asked if has_row(item)]
+        for thesis in list(self.manifest.theses):
+            own = [item for item in rows if item.stash[ROW].claim in thesis.needs]
+            if thesis.gates and {item.stash[ROW].claim for item in own} >= set(thesis.needs):
+                gates |= dict.fromkeys(gate for item in own for gate in self.gates.before(item, thesis.gates))
+        if not gates:
+            return asked
+        chosen = set(asked)
+        for gate in gates.keys() - chosen:
+            gate.stash[ROW].only_as_gate = True
+            gate.stash[ROW].pool = [t.name for t in gate.stash[CASE].targets] * gate.stash[CASE].pooled
+        if terminal := self._config.pluginmanager.getplugin("terminalreporter"):
+            deselected = terminal.stats.get("deselected", [])
+            deselected[:] = [item for item in deselected if item not in gates]
+        return sorted(dict.fromkeys([*gates, *asked]), key=self._rank)
+
+    def _find(self, claim_id: str, near: pytest.Item) -> list[pytest.Item]:
+        known = {item.nodeid for item in self._collected}
+        found = [item for item in find_claim(claim_id, near) if item.nodeid not in known]
+        for item in found:
+            self._label(item)
+        self._collected += found
+        self._describe()
+        return found
 
     def _label(self, item: pytest.Item) -> None:
         assert isinstance(item, pytest.Function)
@@ -121,7 +136,10 @@ class Collection:
             item.extra_keyword_matches.add(claim.id)
             if case.variation:  # So that `-k "not vary-seed"` leaves out a costly stress run.
                 item.extra_keyword_matches.add(f"vary-{case.variation.replace('=', '-')}")
-            item.stash[ROW] = _blank_row(claim, case, item)
+            row = item.stash[ROW] = blank_row(claim, case, item)
+            row.statement, row.rule = (
+                self._run.suite.reworded(claim.id, t) for t in (row.statement, row.rule)
+            )
 
     def _narrow_pool(self, item: pytest.Item) -> None:
         """`-k "not 12b"` drops that checkpoint from the claims across checkpoints too."""
@@ -136,22 +154,28 @@ class Collection:
             item.stash[CASE] = dataclasses.replace(case, targets=tuple(filter(matches, case.targets)))
         item.stash[ROW].pool = [target.name for target in item.stash[CASE].targets]
 
-    def _rank(self, item: pytest.Item) -> tuple[int, str, str]:
+    def _rank(self, item: pytest.Item) -> tuple[int, int, str, str]:
+        """A base follows its tuned checkpoints, whose gates say what it must measure. Then come the pairs."""
         case, targets = item.stash[CASE], self._run.subjects.targets
-        place = len(targets) + 1 if case.pooled else [*targets, case.targets[0]].index(case.targets[0])
-        return place, case.subject, case.variation or ""
+        if case.pooled:
+            return len(targets) + 1, 0, case.subject, case.variation or ""
+        target = case.targets[0]
+        base = target if target.role == "base" else target.base if reads_base(item) else None
+        tuned = [number for number, each in enumerate(targets) if base and each.base == base]
+        place = max(tuned, default=[*targets, target].index(target))
+        return place, 0 if not base else 1 if base == target else 2, case.subject, case.variation or ""
 
     def _refuse_duplicates(self, items: list[pytest.Item]) -> None:
         seen: dict[tuple[str, str], str] = {}
-        for item in filter(_has_row, items):
-            if (first := seen.setdefault(_key(item), item.nodeid)) != item.nodeid:
-                raise pytest.UsageError(f"{first} and {item.nodeid} have one claim id, {_key(item)[0]}")
+        for item in filter(has_row, items):
+            if (first := seen.setdefault(key_of(item), item.nodeid)) != item.nodeid:
+                raise pytest.UsageError(f"{first} and {item.nodeid} have one claim id, {key_of(item)[0]}")
 
     def _record(self, collected: list[pytest.Item], kept: list[pytest.Item]) -> None:
         manifest, config = self.manifest, self._config
-        manifest.selected = {item.nodeid: item.stash[ROW] for item in filter(_has_row, kept)}
-        manifest.deselected = set(map(_key, collected)) - set(map(_key, filter(_has_row, kept)))
-        as_written = sorted(filter(_has_row, collected), key=lambda item: (item.path, item.location[1] or 0))
+        manifest.selected = {item.nodeid: item.stash[ROW] for item in filter(has_row, kept)}
+        manifest.deselected = set(map(key_of, collected)) - set(map(key_of, filter(has_row, kept)))
+        as_written = sorted(filter(has_row, collected), key=lambda item: (item.path, item.location[1] or 0))
         manifest.order = list(dict.fromkeys(item.stash[ROW].id for item in as_written))
 
         def from_root(paths: list[str]) -> list[str]:
@@ -163,51 +187,3 @@ class Collection:
         manifest.ignored = from_root(
             (config.getoption("ignore") or []) + (config.getoption("ignore_glob") or [])
         )
-
-
-def involved(item: pytest.Item) -> list[Target]:
-    """The checkpoints that an item reads."""
-    case, claim = item.stash[CASE], claim_among(item.iter_markers())
-    reads_base = (claim and claim.scope == "pair") or "base" in getattr(item, "fixturenames", ())
-    return [*case.targets, *(target.base for target in case.targets if target.base and reads_base)]
-
-
-def _has_row(item: pytest.Item) -> bool:
-    return ROW in item.stash and not item.stash[CASE].variation
-
-
-def _key(item: pytest.Item) -> tuple[str, str]:
-    return item.stash[ROW].id if ROW in item.stash else item.nodeid, item.stash[CASE].subject
-
-
-def _blank_row(claim: Claim, case: Case, item: pytest.Function) -> Result:
-    return Result(
-        id=claim.id + _own_parameters(item),
-        subject=case.subject,
-        verdict="error",
-        reason="the claim did not run to its end; a worker may have died",
-        role="all" if case.pooled or not case.targets else case.targets[0].role,
-        rule=claim.rule or "",
-        published=claim.published,
-        statement=claim.statement,
-        source=claim.source,
-        tolerance=claim.tolerance,
-        test=item.nodeid.partition("::")[0],
-    )
-
-
-def _own_parameters(item: pytest.Function) -> str:
-    """A claim that its author parametrises gets a row for each value."""
-    own = [
-        # Other objects may print an address, which no baseline could match.
-        str(value) if _is_plain(value) else f"{name}{item.callspec.indices[name]}"
-        for name, value in item.callspec.params.items()
-        if name != CASE_FIXTURE
-    ]
-    return f"[{'-'.join(own)}]" if own else ""
-
-
-def _is_plain(value: object) -> bool:
-    if isinstance(value, tuple | list):
-        return all(map(_is_plain, value))
-    return isinstance(value, str | int | float | None)

@@ -9,7 +9,14 @@ import pytest
 
 from mechkit.models.registry import FAMILIES
 from mechkit.paths import as_text
-from mechkit.plugin.activation import FROM_REPORT, activate, given_options, may_hold_claims, refusal
+from mechkit.plugin.activation import (
+    FROM_REPORT,
+    activate,
+    given_options,
+    guards_by_default,
+    may_hold_claims,
+    refusal,
+)
 from mechkit.plugin.claim import CASE_FIXTURE, MARK
 from mechkit.plugin.options import OPTIONS
 
@@ -49,6 +56,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config) -> None:
     _refuse_bad_settings(config)
+    if guards_by_default(config):
+        activate(config)
 
 
 @pytest.hookimpl(optionalhook=True)

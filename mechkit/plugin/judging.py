@@ -4,20 +4,22 @@ import functools
 import re
 import textwrap
 from collections.abc import Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pytest
+from _pytest.runner import runtestprotocol
 from pydantic import BaseModel
 
 from mechkit.errors import MechkitError, NotApplicable
-from mechkit.plugin.collection import CASE, ROW, involved
 from mechkit.plugin.expect import Evidence, RuleNotMet, encodable
+from mechkit.plugin.gates import Gates
+from mechkit.plugin.items import CASE, ROW, UNSEEN, involved
 from mechkit.plugin.run import Run
 from mechkit.plugin.selection import Case, Target
 from mechkit.progress import printable
 from mechkit.report import wording
 from mechkit.report.compare import Guard
-from mechkit.report.schema import JUDGED, Change, Result, Rows, RunInfo, Verdict
+from mechkit.report.schema import JUDGED, Change, Result, Rows, RunInfo, Unmet, Verdict
 from mechkit.studies.subject import Subject
 
 
@@ -29,6 +31,9 @@ class Trial:
     case: Case
     claim_id: str | None = None
     evidence: Evidence = field(default_factory=Evidence)
+    unmet: list[Unmet] = field(default_factory=list)
+    put_to: tuple[Target, ...] = ()
+    """The case's checkpoints, before its gates left any out."""
 
     def subject(self, target: Target) -> Subject:
         if not self.run.runs_models:
@@ -51,8 +56,8 @@ _TRIAL = pytest.StashKey[Trial]()
 
 
 class Judging:
-    def __init__(self, config: pytest.Config, run: Run) -> None:
-        self._config, self._run = config, run
+    def __init__(self, config: pytest.Config, run: Run, gates: Gates) -> None:
+        self._config, self._run, self._gates = config, run, gates
         self._sent_tables: set[tuple[str, str, frozenset[str]]] = set()
 
     def begin(self, item: pytest.Item) -> Trial:
@@ -62,7 +67,27 @@ class Judging:
             self._run.preflight.require(trial.case.targets if trial.case.out_of_scope else involved(item))
         if trial.case.out_of_scope:
             raise NotApplicable(trial.case.out_of_scope)
+        passage = self._gates.passage(item, trial.case.targets)
+        if passage.error:
+            raise MechkitError(passage.error)
+        trial.unmet, trial.put_to = passage.unmet, trial.case.targets
+        trial.case = replace(trial.case, targets=tuple(passage.passing))
+        if not passage.passing:
+            raise NotApplicable(passage.reasons[0])
+        trial.evidence.notes += passage.notes
         return trial
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> None:
+        """Gates come first in the order, but another worker may have had them, or a plugin moved them."""
+        for gate in self._gates.before(item) if CASE in item.stash else ():
+            if not self._gates.is_judged(gate):
+                item.session._setupstate.teardown_exact(gate)
+                gate.stash[UNSEEN] = True
+                try:
+                    runtestprotocol(gate, log=False, nextitem=item)
+                finally:
+                    del gate.stash[UNSEEN]
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -85,6 +110,14 @@ class Judging:
 
         trial = item.stash.get(_TRIAL, None) or Trial(self._run, item.stash[CASE])
         result = _filled(item.stash[ROW], trial.evidence, verdict, reason)
+        result.unmet = trial.unmet
+        if trial.case.pooled:
+            result.pool = [target.name for target in trial.case.targets]
+        if isinstance(error, NotApplicable):
+            result.settled_by = error.settled_by and encodable(str(error.settled_by))
+        self._gates.record(item, result)
+        if UNSEEN in item.stash:
+            return report
         message = Message(
             result=result, run=self._run.info(), variation=trial.case.variation, explained=explained
         )
@@ -114,19 +147,19 @@ class Judging:
     ) -> None:
         recording = bool(self._run.settings.save or self._run.merged)
         change = self._guard.judge(result) if self._guard else None
-        red = bool(change and change.red) if self._guard else result.verdict == "fails"
+        fails = result.verdict == "fails" and not recording and not result.only_as_gate
+        red = bool(change and change.red and not self._run.merged) if self._guard else fails
         if result.verdict == "error":
             report.outcome = "failed"
             report.longrepr = printable(result.reason or "") if explained else report.longrepr
-        elif red and not recording:
+        elif red:
             report.outcome, report.longrepr = "failed", _failure_text(result, change)
         elif result.verdict == "n/a":
             _skip(report, item, result.reason)
         elif result.verdict == "fails":
             report.outcome, report.longrepr = "skipped", _failure_text(result, None)
-            report.wasxfail = (
-                "recorded as failing" if recording else "as in the baseline" if not change else change.kind
-            )
+            unguarded = "recorded as failing" if recording else "it ran only as a gate"
+            report.wasxfail = change.kind if change else "as in the baseline" if self._guard else unguarded
         else:
             report.outcome, report.longrepr = "passed", None
 
@@ -167,8 +200,13 @@ def _filled(blank: Result, evidence: Evidence, verdict: Verdict, reason: str | N
         result.verdict, result.reason = "n/a", evidence.withheld
     if (estimate := evidence.estimate) and result.verdict != "error":
         result.value, result.interval, result.n = estimate.value, estimate.interval, estimate.n
-        result.checks = list(evidence.checks)
-    result.marginal = evidence.marginal and result.verdict in JUDGED
+        result.checks, result.unit = list(evidence.checks), estimate.unit
+    if result.verdict in JUDGED:
+        # A claim that misses one check fails, however close the others were.
+        missed = [number for number, check in enumerate(evidence.checks) if not check.holds]
+        doubts = [evidence.doubts[n] for n in missed or evidence.doubts if n in evidence.doubts]
+        result.marginal = bool(doubts)
+        result.settled_by = max(doubts).in_words() if doubts else None
     result.rule = result.rule or "; ".join(
         f"{check.label or ''} {check.rule}".strip() for check in evidence.checks
     )

@@ -1,8 +1,9 @@
 """The options, declared once for pytest, `mechkit audit` and `[tool.mechkit]`."""
 
 import contextlib
+import os
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -49,6 +50,7 @@ OPTIONS = (
         "vary", "NAME=VALUE", "change one protocol choice, or protocol=released; repeatable", repeatable=True
     ),
     Option("stress", None, "also try each variation on the claims that it can affect"),
+    Option("ungated", None, "also judge the claims whose gate is not met"),
     Option("published", None, "run no model: judge the papers' printed figures by the same rules"),
     Option("save", "FILE", "record a baseline"),
     Option("compare", "FILE", "compare with a baseline"),
@@ -74,6 +76,7 @@ class Settings:
     behaviour: str | None = None
     vary: list[str] = field(default_factory=list)
     stress: bool = False
+    ungated: bool = False
     published: bool = False
     save: str | None = None
     compare: str | None = None
@@ -87,6 +90,12 @@ class Settings:
 
     def path(self, given: str) -> Path:
         return self.directory / as_path(given).expanduser()
+
+    @property
+    def saves_over_its_baseline(self) -> bool:
+        if not (self.save and self.compare):
+            return False
+        return os.path.realpath(self.path(self.save)) == os.path.realpath(self.path(self.compare))
 
     def as_arguments(self) -> list[str]:
         """The options that decide what is measured."""
@@ -107,6 +116,9 @@ def read_settings(given: dict[str, Any], directory: Path, root: Path | None = No
     given = {name: _as_text(name, value) for name, value in given.items()}
     file = project_file(directory, root)
     settings = Settings(directory, **((_from_project(file, directory) if file else {}) | given))
+    if settings.saves_over_its_baseline and len(asked := {"save", "compare"} & given.keys()) == 1:
+        # The command line says which of the two is meant this time.
+        settings = replace(settings, save=None) if "compare" in asked else replace(settings, compare=None)
     if settings.published and (settings.model or settings.stress):
         raise InputError("--claims-published runs no model; drop --claims-model and --claims-stress")
     if settings.base and not settings.model:

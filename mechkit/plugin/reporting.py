@@ -9,16 +9,20 @@ from typing import Any
 import pytest
 
 from mechkit import progress
-from mechkit.errors import MechkitError
-from mechkit.plugin.collection import Collection, Manifest
+from mechkit.errors import InputError, MechkitError
+from mechkit.plugin.collection import Collection
+from mechkit.plugin.items import UNSEEN
 from mechkit.plugin.judging import Message
+from mechkit.plugin.manifest import Manifest
 from mechkit.plugin.run import Run
-from mechkit.report import terminal
-from mechkit.report.compare import names_claim
+from mechkit.plugin.standing import standings
+from mechkit.report import terminal, wording
 from mechkit.report.publish import publish
-from mechkit.report.schema import JUDGED, Report, Result, RunInfo, Stressed
-from mechkit.report.storage import save_baseline
+from mechkit.report.recording import updated
+from mechkit.report.schema import JUDGED, Report, Result, RunInfo, Stressed, ThesisResult
+from mechkit.report.storage import baseline_flaw, load_report, save_baseline
 from mechkit.report.tables import TableSet
+from mechkit.report.tolerance import names_claim
 
 _WIDTH_OF_A_LOG = 170
 
@@ -58,9 +62,11 @@ class Reporting:
         self._collected_all &= not report.failed
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if self._is_worker and not self._manifest_sent:
+        if self._is_worker and not self._manifest_sent and UNSEEN not in item.stash:
             # Not only at the end, which a worker may never reach.
             vars(report)["mechkit_manifest"] = self._manifest.model_dump_json()
             self._manifest_sent = True
@@ -76,6 +82,7 @@ class Reporting:
             self._tables.add(subject, tables)
         if message.variation:
             stressed = Stressed(verdict=result.verdict, value=result.value, reason=result.reason)
+            stressed.gate_unmet = bool(result.unmet) and not result.pool and not self._run.ungated
             self._stress.setdefault(key, {})[message.variation] = stressed
             return
         self._results[key] = result
@@ -108,11 +115,11 @@ class Reporting:
             return
 
         report = self._report = self._assemble(partial=partial)
-        if report.run.comparison and report.run.comparison.red and not self._run.settings.save:
+        if report.run.comparison and report.run.comparison.red:
             self._fail(session)
         if report.count("error"):
             self._fail(session)
-        elif not any(result.verdict in JUDGED for result in report.claims):
+        elif not any(result.verdict in JUDGED and self._is_of_use(result) for result in report.claims):
             self._fail(session, "No claim was judged.")
         self._mention_unused_tolerances()
         if self._run.settings.save:
@@ -137,6 +144,10 @@ class Reporting:
                 terminalreporter.line(line)
         for line in self._closing_lines:
             terminalreporter.line(progress.printable(line))
+
+    def _is_of_use(self, result: Result) -> bool:
+        """A gate alone answers nothing that the user asked, unless it is recorded or guarded."""
+        return not result.only_as_gate or bool(self._run.baseline or self._run.settings.save)
 
     def _finish_without_claims(self, session: pytest.Session) -> None:
         """Other tests ran, and must not pass for a guard."""
@@ -174,16 +185,53 @@ class Reporting:
         ordered = sorted(
             results.values(), key=lambda r: (claims.index(r.id), [*subjects, r.subject].index(r.subject))
         )
+        theses = self._standings(info, ordered, self._run.merged)
         if guard := self._run.guard(info):
-            # A merge selects nothing, so there a missing row means a missing shard.
             info.comparison = guard.compare(
-                ordered, lambda old: not partial and bool(self._run.merged or self._manifest.was_due(old))
+                ordered,
+                lambda old: not partial and self._was_due(old),
+                theses,
+                lambda old: not partial and not self._run.merged and self._manifest.is_gone(old),
             )
-        return Report(run=info, claims=ordered, tables=self._tables.tidy(subjects))
+        return Report(run=info, theses=theses, claims=ordered, tables=self._tables.tidy(subjects))
+
+    def _was_due(self, old: Result) -> bool:
+        # A merge selects nothing, so there a missing row means a missing shard.
+        return bool(self._run.merged) or self._manifest.was_due(old)
+
+    def _standings(self, info: RunInfo, rows: list[Result], stored: Report | None) -> list[ThesisResult]:
+        """A thesis of a `stored` report that is not declared here stays as it stood."""
+        declared = {thesis.id for thesis in self._manifest.theses}
+        others = {(t.id, t.subject): t for t in (stored.theses if stored else ()) if t.id not in declared}
+        return [*standings(self._manifest, info, rows), *others.values()]
+
+    def _over_the_earlier_baseline(self, report: Report, name: str) -> Report:
+        path = self._run.settings.path(name)
+        if baseline_flaw(report) or not path.is_file() or not path.stat().st_size:
+            return report
+        comparison = report.run.comparison
+        if comparison and comparison.red and self._run.settings.saves_over_its_baseline:
+            raise InputError(
+                f"{name} was not written, because the comparison with it is red; to accept the "
+                f"changes, run with --claims-save={name} alone"
+            )
+        try:
+            earlier = load_report(path, table_files=False)
+        except InputError as error:
+            if not self._manifest.deselected and self._manifest.paths:
+                return report
+            raise InputError(f"{name} was not written, because rows of it could be lost: {error}") from None
+        # A merge drops no row, as a shard may be missing by mistake.
+        whole = updated(earlier, report, name, lambda old: not self._run.merged and self._was_due(old))
+        if whole is not report:
+            whole.theses = self._standings(whole.run, whole.claims, earlier)
+            kept = sum(row not in report.claims for row in whole.claims)
+            self._closing_lines.append(f"{name} keeps {wording.counted(kept, 'row')} that this run left out.")
+        return whole
 
     def _save_baseline(self, session: pytest.Session, report: Report, name: str) -> None:
         try:
-            save_baseline(report, self._run.settings.path(name))
+            save_baseline(self._over_the_earlier_baseline(report, name), self._run.settings.path(name))
             self._closing_lines.append(f"Baseline: {name}")
         except MechkitError as error:
             self._fail(session, f"The baseline {error}.")

@@ -23,6 +23,8 @@ from mechkit.studies.bench import Bench
 from mechkit.studies.protocol import PROFILES, Protocol
 from mechkit.studies.specimen import Specimen
 
+_LIKELY_DIGESTS = 4
+
 
 class Run:
     def __init__(
@@ -41,6 +43,9 @@ class Run:
         self.subjects = Subjects(settings, mark_expression, merged)
         self.store = Store(settings.path(settings.cache) if settings.cache else default_folder())
         self.suite = suite(self)
+        self.revision = 1
+        """The highest of the collected claims'."""
+        self.ungated = merged.run.ungated if merged else settings.ungated
         self._program, self._workers = program, workers
         self._specimens: dict[str, Specimen] = {}
         self.preflight = Preflight(self.specimen, self.suite)
@@ -118,7 +123,8 @@ class Run:
             return self.merged.run
         info = self._conditions(self.preflight.data)
         info.seed, info.versions = int(self.protocol.seed), library_versions()
-        info.published = self.settings.published
+        info.published, info.ungated, info.revision = self.settings.published, self.ungated, self.revision
+        info.terms = dict(self.suite.terms)
         info.command = [*self._program, *self.subjects.family_arguments, *self.settings.as_arguments()]
         own = [target for target in self.preflight.needed if target not in self.subjects.targets]
         usual = self.subjects.targets if len(own) < len(self.preflight.needed) or not own else []
@@ -129,6 +135,7 @@ class Run:
                 role=t.role,
                 base=t.base.name if t.base else None,
                 weights=self.preflight.weights.get(t.name),
+                also_known_as=self._other_digests(t),
             )
             for t in usual + own
         ]
@@ -139,6 +146,16 @@ class Run:
                 self.bench.model_loads,
             )
         return info
+
+    def _other_digests(self, target: Target) -> list[str]:
+        """The likeliest, for `mechkit compare`, and any that this run's baseline uses."""
+        if target.name not in self.preflight.weights:
+            return []
+        _, *others = self.specimen(target).checkpoint.known_identities
+        stored = {subject.weights for subject in self.baseline[1].run.subjects} if self.baseline else set()
+        return [
+            digest for number, digest in enumerate(others) if number < _LIKELY_DIGESTS or digest in stored
+        ]
 
     @functools.cached_property
     def baseline(self) -> tuple[str, Report] | None:

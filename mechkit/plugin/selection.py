@@ -34,6 +34,8 @@ class Case:
     variation: str | None = None
     """Set in a stress run."""
     out_of_scope: str | None = None
+    unasked: bool = False
+    """It runs only where a selected claim presupposes it."""
 
     @property
     def subject(self) -> str:
@@ -49,7 +51,7 @@ class Subjects:
         words = set(_wanted_words(mark_expression))
         self._families = [family for family in registry.FAMILIES if family in words]
         self._with_controls = not settings.published and (not self._families or CONTROLS in words)
-        self._merged = merged
+        self._merged, self._published = merged, settings.published
         self.from_registry = not merged and not settings.model and bool(self._families or settings.published)
         self.is_default = not (merged or settings.model or self.from_registry)
         self.targets: list[Target]
@@ -83,7 +85,8 @@ class Subjects:
             return [Case(tuple(targets if scope == "all" else audited), pooled=True)]
 
         chosen = {"base": [t for t in targets if t.role == "base"], "each": targets}.get(scope, audited)
-        cases = [Case((target,)) for target in chosen if scope != "pair" or target.base]
+        unasked = bool(claim and claim.group == CONTROLS and not self._with_controls)
+        cases = [Case((target,), unasked=unasked) for target in chosen if scope != "pair" or target.base]
         if scope in ("base", "pair"):
             reason = "there is no base model; name one with --claims-base"
             cases += [Case((target,), out_of_scope=reason) for target in audited if not target.base]
@@ -101,9 +104,9 @@ class Subjects:
 
     def _applies(self, claim: Claim, target: Target) -> bool:
         if self._merged:
-            return any(row.id == claim.id and target.name in row.pool for row in self._merged.claims)
+            return any(row.id == claim.id and target.name in row.put_to for row in self._merged.claims)
         if claim.group == CONTROLS:
-            return self._with_controls
+            return not self._published
         return not (self.from_registry and claim.group in PAPERS) or (
             registry.CHECKPOINTS[target.checkpoint].is_claimed(claim.id)
         )

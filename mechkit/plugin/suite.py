@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,8 @@ class Suite:
 
     default_baseline: Path | None = None
     """Compared with while subjects, data and protocol are the defaults."""
+    terms: Mapping[str, str] = {}
+    """Explained in a report wherever its claims use them."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -38,8 +40,12 @@ class Suite:
         """The protocol fields that can change what these fixtures give."""
         return set()
 
-    def plan(self, fixtures: Collection[str], case: Case) -> None:
-        """Told of each selected case before any runs."""
+    def plan(self, fixtures: Collection[str], case: Case, is_open: Callable[[Target], bool]) -> None:
+        """Told of each selected case before any runs. `is_open`: has a subject passed its gates by now?"""
+
+    def reworded(self, id: str, text: str) -> str:
+        """A claim's or a thesis's text, as it reads for this run's data."""
+        return text
 
 
 SUITE = pytest.StashKey[type[Suite]]()

@@ -1,14 +1,21 @@
 """Comparing a run with a baseline."""
 
-from collections.abc import Callable, Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Mapping, Sequence
 
 from mechkit.errors import InputError
-from mechkit.report.schema import ALL, JUDGED, Change, Comparison, GuardKind, Report, Result, RunInfo
-
-# (absolute, relative); docs/guarding.md says how they were measured.
-FULL_PRECISION_TOLERANCE = (0.002, 0.01)
-HALF_PRECISION_TOLERANCE = (0.1, 0.1)
+from mechkit.report.counterparts import Counterparts
+from mechkit.report.schema import (
+    ALL,
+    Change,
+    Comparison,
+    GuardKind,
+    Report,
+    Result,
+    RunInfo,
+    StandingChange,
+    ThesisResult,
+)
+from mechkit.report.tolerance import Tolerance
 
 
 def refuse_incomparable(old: RunInfo, new: RunInfo, name: str) -> None:
@@ -33,11 +40,6 @@ def refuse_incomparable(old: RunInfo, new: RunInfo, name: str) -> None:
         )
 
 
-def names_claim(pattern: str, claim: str) -> bool:
-    """A tolerance is set by a claim's id, with or without its parameters, or by a pattern."""
-    return pattern in (claim, claim.partition("[")[0]) or fnmatchcase(claim, pattern)
-
-
 class Guard:
     def __init__(
         self,
@@ -50,129 +52,139 @@ class Guard:
         """`tolerances` are absolute, by claim id or a pattern such as `steering.*`."""
         refuse_incomparable(baseline.run, run, name)
         self._baseline, self._run, self._name = baseline, run, name
-        self._tolerances = tolerances or {}
-        self._old = {(result.id, result.subject): result for result in baseline.claims}
-        self._match = _match_subjects(baseline, run)
-        self._same_weights = not self._weight_differences()
-        self.kind: GuardKind = kind or ("values" if self._same_weights else "verdicts")
-
-    def earlier(self, result: Result) -> Result | None:
-        return self._old.get((result.id, self._match.get(result.subject, result.subject)))
+        self._chosen, self._tolerances = kind, tolerances or {}
+        self._counterparts = Counterparts(baseline, run)
+        self._other_weights = {
+            subject.name: weights
+            for subject in run.subjects
+            if (weights := self._counterparts.earlier_weights(subject.name))
+        }
+        audited = [subject.name for subject in run.subjects if subject.role == "audited" and subject.weights]
+        all_new = self._other_weights and set(audited) <= set(self._other_weights)
+        self.kind: GuardKind = kind or ("verdicts" if all_new else "values")
+        """That of the run as a whole. Unless the user has chosen, each row's own weights decide for it."""
 
     def judge(self, new: Result) -> Change | None:
         """How `new` differs from the baseline, if it does."""
-        old = self.earlier(new)
+        old = self._counterparts.of_row(new)
         change = Change(id=new.id, subject=new.subject, kind="new", red=False)
         change.new_verdict, change.new_value = new.verdict, new.value
         if old is not None:
-            change.old_verdict, change.old_value, change.tolerance = (
-                old.verdict,
-                old.value,
-                self._tolerance(old, new),
-            )
+            change.old_verdict, change.old_value = old.verdict, old.value
         if new.verdict == "error":
             change.kind, change.red = "error", True
+        elif self._is_revised(old, new):
+            change.kind = "revised"
         elif old is None:
-            change.red = new.verdict == "fails"
-        elif set() < {self._match.get(name, name) for name in new.pool} < set(old.pool):
+            change.red = new.verdict == "fails" and not new.only_as_gate
+        elif self._differs_in_gating(old, new):
+            change.kind = "ungated"
+        elif self.lacks_checkpoints(old, new):
             change.kind = "pool"
-        elif old.verdict != new.verdict:
-            if (self.kind == "values" or self._same_weights) and self._crossed_by_noise(old, new):
-                change.kind = "marginal"
-            else:
-                change.kind, change.red = "verdict", self.kind == "values" or old.verdict == "holds"
-        elif self._close(old, new):
-            return None
         else:
-            change.kind, change.red = "value", self.kind == "values"
+            return self._moved(old, new, change)
         return change
 
     def compare(
-        self, results: list[Result], was_due: Callable[[Result], bool] = lambda _: True
+        self,
+        results: list[Result],
+        was_due: Callable[[Result], bool] = lambda _: True,
+        theses: Sequence[ThesisResult] = (),
+        is_gone: Callable[[Result], bool] = lambda _: False,
     ) -> Comparison:
-        """`was_due` says whether a baseline row's absence counts; one that the user deselected does not."""
+        """`was_due` says whether a baseline row's absence counts; one that the user deselected does not.
+
+        A claim that `is_gone` from the project counts whichever checkpoints were named.
+        """
         changes = [change for change in map(self.judge, results) if change]
-        matched = {id(self.earlier(result)) for result in results}
-        renamed = {old: new for new, old in self._match.items()}
-        left_out = self._left_out()
-        for old in self._baseline.claims:
-            as_named_now = old.model_copy(update={"subject": renamed.get(old.subject, old.subject)})
-            if id(old) not in matched and old.subject not in left_out and was_due(as_named_now):
+        left_out = self._counterparts.left_out()
+        for old in self.unmatched(results):
+            due = old.subject not in left_out and was_due(self._counterparts.as_named_now(old))
+            if due or is_gone(old):
                 gone = Change(id=old.id, subject=old.subject, kind="vanished", red=True)
                 gone.old_verdict, gone.old_value = old.verdict, old.value
                 changes.append(gone)
+        mixed = self.kind == "values" and not self._chosen
         return Comparison(
-            baseline=self._name, guard=self.kind, differences=self._differences(), changes=changes
+            baseline=self._name,
+            guard=self.kind,
+            differences=self._differences(),
+            changes=changes,
+            by_verdicts=list(self._other_weights) if mixed else [],
+            standings=self._changed_standings(theses, results),
         )
 
-    def _left_out(self) -> list[str]:
-        """The baseline's checkpoints that this run is not about. A base is missed while its twin is here."""
-        present, subjects = set(self._match.values()), self._baseline.run.subjects
-        if not any(subject.name in present for subject in subjects):
-            return []
-        present |= {subject.base for subject in subjects if subject.base and subject.name in present}
-        return [subject.name for subject in subjects if subject.name not in present]
+    def unmatched(self, results: list[Result]) -> list[Result]:
+        """The baseline's rows that none of `results` is compared with."""
+        matched = {id(self._counterparts.of_row(result)) for result in results}
+        return [old for old in self._baseline.claims if id(old) not in matched]
 
-    def _tolerance(self, old: Result, new: Result) -> float:
-        for pattern in sorted(self._tolerances, key=lambda p: (p != new.id, -len(p))):
-            if names_claim(pattern, new.id):
-                return self._tolerances[pattern]
+    def lacks_checkpoints(self, old: Result, new: Result) -> bool:
+        """Whether a claim across checkpoints was put to only some of the baseline's."""
+        return set() < set(map(self._counterparts.of_subject, new.put_to)) < set(old.put_to)
+
+    def _moved(self, old: Result, new: Result, change: Change) -> Change | None:
         exact = {self._baseline.run.dtype, self._run.dtype} <= {"float32", None}
-        absolute, relative = FULL_PRECISION_TOLERANCE if exact else HALF_PRECISION_TOLERANCE
-        return max(absolute, relative * abs(old.value or 0), new.tolerance or 0)
+        tolerance = Tolerance(old, new, half_precision=not exact, given=self._tolerances)
+        same_weights = self._has_same_weights(old, new)
+        by_values = self._chosen == "values" or (same_weights and not self._chosen)
+        change.tolerance = tolerance.of_value.tolerance
+        if old.verdict != new.verdict:
+            if (by_values or same_weights) and tolerance.explains_flip():
+                change.kind = "marginal"
+            else:
+                change.kind, change.red = "verdict", by_values or old.verdict == "holds"
+        elif move := tolerance.first_move():
+            change.kind, change.red = "value", by_values
+            change.quantity, change.old_value, change.new_value, change.tolerance = move
+        else:
+            return None
+        return change
 
-    def _close(self, old: Result, new: Result) -> bool:
-        if old.value is None or new.value is None:
-            return old.value is new.value
-        return abs(new.value - old.value) <= self._tolerance(old, new)
+    def _is_revised(self, old: Result | None, new: Result) -> bool:
+        """A gate that the baseline did not know revises only the rows that it shuts."""
+        if old is None:
+            return new.revision > self._baseline.run.revision
+        shut = not self._run.ungated and any(unmet.gate not in old.gates for unmet in new.unmet)
+        return new.revision != old.revision or (shut and old.verdict != "n/a")
 
-    def _crossed_by_noise(self, old: Result, new: Result) -> bool:
-        if old.verdict not in JUDGED or new.verdict not in JUDGED or not self._close(old, new):
-            return False
-        tolerance = self._tolerance(old, new)
-        for was, now in zip(old.checks, new.checks, strict=False):
-            # The check that turned need not be the first: it may be on a p-value, or on a second quantity.
-            if was.holds != now.holds:
-                moves = [
-                    abs(a - b)
-                    for a, b in zip([was.value, *was.bounds], [now.value, *now.bounds], strict=False)
-                ]
-                return max(moves) <= tolerance and (any(moves) or old.interval != new.interval)
-        return _sits_on_its_bound(old, new)
+    def _differs_in_gating(self, old: Result, new: Result) -> bool:
+        """Whether the row lies behind an unmet gate that just one of the two runs respected."""
+        was_shut = bool(old.unmet) or (old.verdict == "n/a" and self._run.ungated)
+        return self._run.ungated != self._baseline.run.ungated and bool(new.unmet) and was_shut
 
-    def _weight_differences(self) -> list[str]:
-        old = {subject.name: subject.weights for subject in self._baseline.run.subjects}
-        pairs = ((s.name, old.get(self._match.get(s.name, s.name)), s.weights) for s in self._run.subjects)
+    def _has_same_weights(self, old: Result, new: Result) -> bool:
+        if new.subject == ALL:
+            names = new.put_to or [subject.name for subject in self._run.subjects]
+            if old.put_to and len(names) > len(old.put_to):
+                return False
+        else:
+            bases = [s.base for s in self._run.subjects if s.name == new.subject and s.base]
+            names = [new.subject, *(bases if new.reads_base is not False else [])]
+            if old.subject != self._counterparts.of_subject(new.subject):
+                return False
+        return not any(name in self._other_weights for name in names)
+
+    def _changed_standings(
+        self, theses: Sequence[ThesisResult], results: list[Result]
+    ) -> list[StandingChange]:
+        """Apart from theses that only lack claims which the baseline had."""
+        old = {(thesis.id, thesis.subject): thesis.standing for thesis in self._baseline.theses}
+        not_run = {row.claim for row in self._baseline.claims} - {row.claim for row in results}
+        pairs = ((new, old.get((new.id, self._counterparts.of_subject(new.subject)))) for new in theses)
         return [
-            f"weights of {name}: {was[:12]} → {now[:12]}"
-            for name, was, now in pairs
-            if was and now and was != now
+            StandingChange(id=new.id, subject=new.subject, old=was, new=new.standing)
+            for new, was in pairs
+            if was and was != new.standing and not not_run.intersection(new.claims)
         ]
 
     def _differences(self) -> list[str]:
+        weights = {subject.name: subject.weights or "" for subject in self._run.subjects}
         old, new = (
             {"dtype": r.dtype, "device": r.device, **r.versions} for r in (self._baseline.run, self._run)
         )
-        stack = [f"{name}: {was} → {new[name]}" for name, was in old.items() if new.get(name, was) != was]
-        return [*self._weight_differences(), *stack, *(f"not in this run: {n}" for n in self._left_out())]
-
-
-def _match_subjects(baseline: Report, run: RunInfo) -> dict[str, str]:
-    """Each subject's counterpart: its namesake, else the baseline's last subject of the same role."""
-    known = {subject.name: subject.role for subject in baseline.run.subjects}
-    known |= {
-        result.subject: result.role for result in baseline.claims if result.subject not in (ALL, *known)
-    }
-    last_of_role = {role: name for name, role in known.items()}
-    return {
-        s.name: s.name if known.get(s.name) == s.role else last_of_role.get(s.role, s.name)
-        for s in run.subjects
-    }
-
-
-def _sits_on_its_bound(old: Result, new: Result) -> bool:
-    if old.value is None or new.value is None:
-        return False
-    low, high = sorted((old.value, new.value))
-    crossed = low < high and any(low <= bound <= high for check in new.checks[:1] for bound in check.bounds)
-    return old.marginal or new.marginal or crossed
+        return [
+            *(f"weights of {n}: {was[:12]} → {weights[n][:12]}" for n, was in self._other_weights.items()),
+            *(f"{name}: {was} → {new[name]}" for name, was in old.items() if new.get(name, was) != was),
+            *(f"not in this run: {name}" for name in self._counterparts.left_out()),
+        ]

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import jinja2
 
 from mechkit.progress import printable
-from mechkit.report import wording
+from mechkit.report import theses, wording
 from mechkit.report.figures.gallery import Drawn, Gallery
 from mechkit.report.figures.plans import Plan
 from mechkit.report.schema import Report, Result
 
 _SIGNS = {"holds": "✓", "fails": "✗", "n/a": "–", "error": "!"}
+_LIKE_VERDICT = {"supported": "holds", "not supported": "fails", "untestable": "n/a"}
 _MOST_ROOMY_COLUMNS = 5
 
 
@@ -39,6 +40,12 @@ class Line:
         return next(iter(self.results.values()))
 
 
+class Section(NamedTuple):
+    paper: str
+    title: str
+    lines: list[Line]
+
+
 def render(report: Report, gallery: Gallery) -> str:
     pictures = [_picture(number, figure) for number, figure in enumerate(gallery.figures)]
     names = wording.subject_names(report)
@@ -52,7 +59,8 @@ def render(report: Report, gallery: Gallery) -> str:
         names=names,
         columns=columns,
         dense=len(columns) > _MOST_ROOMY_COLUMNS,
-        papers=_papers(report, pictures),
+        sections=(sections := _sections(report, pictures)),
+        papers=list(dict.fromkeys(section.paper for section in sections)),
         pictures=pictures,
         failures=gallery.failures,
         script=script,
@@ -60,23 +68,26 @@ def render(report: Report, gallery: Gallery) -> str:
     )
 
 
-def _papers(report: Report, pictures: list[Picture]) -> dict[str, list[Line]]:
-    """Claims by the work that they cite; those that cite none come last, by their id's first part."""
-    claims: dict[str, dict[str, Result]] = {}
-    for result in sorted(report.claims, key=lambda result: not result.source):
-        claims.setdefault(result.id, {})[result.subject] = result
+def _sections(report: Report, pictures: list[Picture]) -> list[Section]:
+    """Claims by their thesis. The others go by the work that they cite, or last by their id's first part."""
     bases = {subject.name: subject.base for subject in report.run.subjects}
-    papers: dict[str, list[Line]] = {}
-    for results in claims.values():
-        shown = [
-            picture
-            for picture in pictures
-            if any(picture.plan.illustrates(r, bases.get(r.subject)) for r in results.values())
-        ]
-        line = Line(results, shown)
-        paper = (line.first.source or "").partition(",")[0] or line.first.id.partition(".")[0]
-        papers.setdefault(paper, []).append(line)
-    return papers
+    sources = {thesis.statement: thesis.source for thesis in report.theses}
+    sections: dict[tuple[str, str], list[Line]] = {}
+    for title, members in theses.groups(report, sorted(report.claims, key=lambda result: not result.source)):
+        claims: dict[str, dict[str, Result]] = {}
+        for result in members:
+            claims.setdefault(result.id, {})[result.subject] = result
+        for results in claims.values():
+            shown = [
+                picture
+                for picture in pictures
+                if any(picture.plan.illustrates(r, bases.get(r.subject)) for r in results.values())
+            ]
+            line = Line(results, shown)
+            source = sources.get(title or "") or line.first.source or ""
+            paper = source.partition(",")[0] or line.first.id.partition(".")[0]
+            sections.setdefault((paper, title if title and title in sources else paper), []).append(line)
+    return [Section(*key, lines) for key, lines in sections.items()]
 
 
 def _picture(number: int, figure: Drawn) -> Picture:
@@ -102,5 +113,10 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"wording": wording, "signs": _SIGNS}
+    environment.globals |= {
+        "wording": wording,
+        "theses": theses,
+        "signs": _SIGNS,
+        "like_verdict": _LIKE_VERDICT,
+    }
     return environment

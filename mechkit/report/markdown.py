@@ -3,7 +3,7 @@
 import re
 
 from mechkit.progress import printable
-from mechkit.report import wording
+from mechkit.report import theses, wording
 from mechkit.report.schema import Report
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
@@ -15,14 +15,18 @@ def render(report: Report) -> str:
     subjects = [[s.name, s.role, s.base or "", (s.weights or "")[:12]] for s in report.run.subjects]
     parts = [
         "# Claims report",
-        f"**{wording.tally(report)}** ({escape(wording.setting(report))})",
+        _theses(report),
+        glossary(theses.terms_of_theses(report)),
+        table(theses.series_table(report)),
         *(f"> {escape(caution)}" for caution in wording.cautions(report)),
+        f"Claims: {wording.tally(report)} ({escape(wording.setting(report))})",
         table(wording.Table(["checkpoint", "role", "base", "weights"], subjects)),
     ]
     if comparison := report.run.comparison:
         parts += ["## Since the baseline", escape(wording.comparison_headline(comparison))]
         parts += [
             _bullets([f"Differs: {d}" for d in comparison.differences]),
+            table(theses.changes_table(comparison)),
             table(wording.changes_table(comparison.changes)),
         ]
     errors = [f"In {error}" for error in wording.errors(report)]
@@ -31,7 +35,7 @@ def render(report: Report) -> str:
     ]
     sections = {
         "Errors": _bullets(errors),
-        "Claims": table(wording.claims_table(report, without_causes)),
+        "Claims": "\n\n".join(_group(report, group) for group in theses.groups(report, without_causes)),
         "Across checkpoints": table(wording.series_table(report)),
         "Fragile claims": table(wording.fragile_table(report)),
         "Notes": _bullets([f"For {', '.join(ids)}: {note}" for note, ids in wording.notes(report).items()]),
@@ -39,6 +43,27 @@ def render(report: Report) -> str:
     }
     parts += [f"## {title}\n\n{body}" for title, body in sections.items() if body]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _theses(report: Report) -> str:
+    rows = [
+        [thesis.statement, theses.subject(report, thesis), theses.standing(thesis), thesis.reason, thesis.id]
+        for thesis in report.theses
+    ]
+    return table(wording.Table(["thesis", "checkpoint", "standing", "why, and what next", "id"], rows))
+
+
+def _group(report: Report, group: theses.Group) -> str:
+    parts = [
+        group.title and f"### {escape(group.title)}",
+        glossary(theses.terms_of(report, group.results)),
+        table(wording.claims_table(report, group.results, statements=True)),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def glossary(terms: list[str]) -> str:
+    return escape(f"Terms. {'. '.join(terms)}.") if terms else ""
 
 
 def table(content: wording.Table) -> str:

@@ -11,7 +11,7 @@ _MODEL, _BASE = "--claims-model=", "--claims-base="
 
 
 def join(shards: Mapping[str, Report]) -> Report:
-    """All shards' claims and tables. Claims across checkpoints get a joint pool, but are not judged again."""
+    """All that the shards hold. Claims across checkpoints get a joint pool; nothing is judged again."""
     run = next(iter(shards.values())).run.model_copy(deep=True, update={"comparison": None, "model_loads": 0})
     subjects: dict[str, SubjectInfo] = {}
     results: dict[tuple[str, str], Result] = {}
@@ -20,6 +20,9 @@ def join(shards: Mapping[str, Report]) -> Report:
         refuse_incomparable(shard.run, run, name)
         if shard.run.dtype != run.dtype:
             raise InputError(f"{name} was made in {shard.run.dtype}, not {run.dtype}; use one --claims-dtype")
+        if shard.run.ungated != run.ungated:
+            raise InputError(f"{name} differs from the first report in --claims-ungated; make them alike")
+        run.revision = min(run.revision, shard.run.revision)
         run.data = shard.run.data | run.data
         run.model_loads += shard.run.model_loads
         run.stand_in &= shard.run.stand_in
@@ -37,7 +40,8 @@ def join(shards: Mapping[str, Report]) -> Report:
             results[key] = _combined(results.get(key, part), part)
         tables.add_all(shard.tables)
     run.subjects = list(subjects.values())
-    return Report(run=run, claims=list(results.values()), tables=tables.tidy(list(subjects)))
+    theses = [thesis for shard in shards.values() for thesis in shard.theses]
+    return Report(run=run, theses=theses, claims=list(results.values()), tables=tables.tidy(list(subjects)))
 
 
 def _combined(first: Result, second: Result) -> Result:
@@ -47,7 +51,9 @@ def _combined(first: Result, second: Result) -> Result:
         field: list(dict.fromkeys(getattr(first, field) + getattr(second, field)))
         for field in ("pool", "notes", "tables")
     }
-    return kept.model_copy(update=lists) if kept.subject == ALL else kept
+    lists["unmet"] = first.unmet + [unmet for unmet in second.unmet if unmet not in first.unmet]
+    only_as_gate = first.only_as_gate and second.only_as_gate
+    return kept.model_copy(update=lists if kept.subject == ALL else {"only_as_gate": only_as_gate})
 
 
 def _part_of_a_pool(result: Result, shard: Report) -> Result:
@@ -58,7 +64,7 @@ def _part_of_a_pool(result: Result, shard: Report) -> Result:
     # `pool` is optional in the format; without it, take every checkpoint with tables of the claim's study.
     tables = [name for name in shard.tables if name.partition(".")[0] == result.id.partition(".")[0]]
     measured = [s.name for s in shard.run.subjects if any(shard.rows(table, s.name) for table in tables)]
-    return result.model_copy(update={"pool": result.pool or measured, "notes": notes})
+    return result.model_copy(update={"pool": result.pool if result.put_to else measured, "notes": notes})
 
 
 def _shared_command(first: list[str], second: list[str]) -> list[str]:

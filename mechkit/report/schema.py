@@ -13,6 +13,8 @@ ALL = "all"
 Verdict = Literal["holds", "fails", "n/a", "error"]
 Role = Literal["audited", "base", "all"]
 GuardKind = Literal["values", "verdicts"]
+Standing = Literal["supported", "not supported", "inconclusive", "untestable"]
+Robustness = Literal["robust", "fragile"]
 Rows = list[dict[str, Any]]
 VERDICTS: tuple[Verdict, ...] = ("holds", "fails", "n/a", "error")
 JUDGED = ("holds", "fails")
@@ -31,12 +33,24 @@ class Check(_Record):
     rule: str
     holds: bool
     bounds: list[float] = []
+    interval: tuple[float, float] | None = None
+    marginal: bool = False
+    is_p: bool = False
+    """The value is the p-value of the quantity before it."""
 
 
 class Stressed(_Record):
     verdict: Verdict
     value: float | None = None
     reason: str | None = None
+    gate_unmet: bool = False
+
+
+class Unmet(_Record):
+    """A gate that one checkpoint does not meet."""
+
+    gate: str
+    subject: str
 
 
 class Result(_Record):
@@ -51,7 +65,7 @@ class Result(_Record):
     marginal: bool = False
     reason: str | None = None
     stress: dict[str, Stressed] = {}
-    robustness: Literal["robust", "fragile"] | None = None
+    robustness: Robustness | None = None
     role: Role = "audited"
     statement: str = ""
     source: str | None = None
@@ -64,11 +78,46 @@ class Result(_Record):
     """The checkpoints behind a claim across checkpoints."""
     test: str | None = None
     """The file that holds the claim."""
+    unit: str | None = None
+    """What `n` counts."""
+    settled_by: str | None = None
+    """What would decide a claim that is marginal, or too small to be judged."""
+    gates: list[str] = []
+    unmet: list[Unmet] = []
+    only_as_gate: bool = False
+    """It was not selected, and ran because a selected claim presupposes it."""
+    reads_base: bool | None = None
+    revision: int = 1
+
+    @property
+    def claim(self) -> str:
+        """The id without its parameters."""
+        return self.id.partition("[")[0]
+
+    @property
+    def put_to(self) -> list[str]:
+        """The checkpoints of a claim across them, with those that its gates left out."""
+        left_out = [unmet.subject for unmet in self.unmet if self.subject == ALL]
+        return list(dict.fromkeys(self.pool + left_out))
 
     def flips(self) -> dict[str, Stressed]:
         """The variations that turn `holds` into `fails`, or the reverse."""
         flipped = {"holds": "fails", "fails": "holds"}.get(self.verdict)
         return {variation: run for variation, run in self.stress.items() if run.verdict == flipped}
+
+
+class ThesisResult(_Record):
+    id: str
+    subject: str
+    standing: Standing
+    statement: str = ""
+    reason: str = ""
+    """The deciding number, and what to do next."""
+    claims: list[str] = []
+    """Those that it needs."""
+    related: list[str] = []
+    source: str | None = None
+    robustness: Robustness | None = None
 
 
 class SubjectInfo(_Record):
@@ -77,24 +126,36 @@ class SubjectInfo(_Record):
     base: str | None = None
     weights: str | None = None
     """A commit hash or a digest of files; None if the run did not need them, or could not get them."""
+    also_known_as: list[str] = []
+    """Digests that earlier releases gave the same weights."""
 
 
 class DataInfo(_Record):
     name: str
     digest: str
+    part: str | None = None
+    """How much of the data the run used, where that is not all."""
 
 
 class Change(_Record):
     id: str
     subject: str
-    kind: Literal["error", "vanished", "new", "verdict", "marginal", "value", "pool"]
-    """`pool`: a claim across checkpoints was judged on only some of the baseline's."""
+    kind: Literal["error", "vanished", "new", "verdict", "marginal", "value", "pool", "revised", "ungated"]
     red: bool
     old_verdict: Verdict | None = None
     new_verdict: Verdict | None = None
     old_value: float | None = None
     new_value: float | None = None
     tolerance: float | None = None
+    quantity: str | None = None
+    """What the two values are, where that is not the claim's own value."""
+
+
+class StandingChange(_Record):
+    id: str
+    subject: str
+    old: Standing
+    new: Standing
 
 
 class Comparison(_Record):
@@ -103,6 +164,9 @@ class Comparison(_Record):
     differences: list[str] = []
     """In weights, dtype, device and library versions."""
     changes: list[Change] = []
+    by_verdicts: list[str] = []
+    """Under the guard `values`, the checkpoints whose weights differ, and which are guarded by verdicts."""
+    standings: list[StandingChange] = []
 
     @property
     def red(self) -> bool:
@@ -127,11 +191,16 @@ class RunInfo(_Record):
     partial: bool = False
     stand_in: bool = False
     """The subjects are the default small pair."""
+    ungated: bool = False
+    revision: int = 1
+    """The highest among the claims that were collected."""
     seed: int = 42
     protocol: dict[str, str] = {}
     sizes: dict[str, Any] = {}
     versions: dict[str, str] = {}
     data: dict[str, DataInfo] = {}
+    terms: dict[str, str] = {}
+    """What the claims' symbols and abbreviations mean."""
     subjects: list[SubjectInfo] = []
     command: list[str] = []
     """Runs the same claims again; add `-k CLAIM-ID` for one."""
@@ -142,6 +211,7 @@ class RunInfo(_Record):
 class Report(_Record):
     format: int = FORMAT
     run: RunInfo
+    theses: list[ThesisResult] = []
     claims: list[Result]
     tables: dict[str, Rows] = {}
 

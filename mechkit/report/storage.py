@@ -121,6 +121,7 @@ def _json(report: Report) -> bytes:
     plain = report.model_dump(mode="json")
     tables = ",".join(f"\n {line(name)}: {lines(rows)}" for name, rows in plain["tables"].items())
     parts = {name: line(value) for name, value in plain.items() if name not in ("claims", "tables")}
+    parts["theses"] = lines(plain["theses"])
     parts["run"] = json.dumps(plain["run"], ensure_ascii=False, allow_nan=False, indent=1)
     parts |= {"claims": lines(plain["claims"]), "tables": f"{{{tables}}}"}
     return ("{" + ",\n".join(f"{line(name)}: {text}" for name, text in parts.items()) + "}\n").encode()

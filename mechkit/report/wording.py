@@ -31,10 +31,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
+def with_interval(value: float | None, interval: tuple[float, float] | None) -> str:
+    return number(value) + (f" [{number(interval[0])}, {number(interval[1])}]" if interval else "")
+
+
 def measured(result: Result) -> str:
-    """The value with its interval."""
-    interval = f" [{number(result.interval[0])}, {number(result.interval[1])}]" if result.interval else ""
-    return number(result.value) + interval
+    return with_interval(result.value, result.interval)
 
 
 def verdict(result: Result) -> str:
@@ -74,6 +76,9 @@ def cautions(report: Report) -> list[str]:
             "The default model is a small stand-in, not one of the papers' checkpoints, "
             f"and many claims fail on it.{green if report.run.comparison else ''}"
         )
+    if report.run.ungated:
+        found.append("UNGATED: claims were judged even where the effect that they describe is absent.")
+    found += [f"This run used {data.part}." for data in report.run.data.values() if data.part]
     varied = {variation.partition("=")[0] for result in report.claims for variation in result.stress}
     if varied and varied < set(report.run.protocol):
         found.append(f'"Robust" covers only the choices that were varied: {", ".join(sorted(varied))}.')
@@ -96,18 +101,21 @@ def rerun_command(report: Report, result: Result) -> str:
     return shlex.join([*report.run.command, "-k", result.id.partition("[")[0]])
 
 
-def claims_table(report: Report, results: Iterable[Result]) -> Table:
+def claims_table(report: Report, results: Iterable[Result], *, statements: bool = False) -> Table:
     names, rows = subject_names(report), []
     for result in results:
         shown = measured(result)
         if result.reason and (result.verdict != "fails" or not shown):
             shown = f"{shown} ({result.reason})" if shown else result.reason
-        elif unmet := [check for check in result.checks[1:] if not check.holds]:
-            shown += f"; {unmet[0].label or 'also'} {number(unmet[0].value)}"
-        rows.append(
-            [result.id, names[result.subject], verdict(result), shown, result.rule, result.published or ""]
-        )
-    return Table(["claim", "checkpoint", "verdict", "measured", "rule", "published"], rows)
+        elif deciding := [c for c in result.checks[1:] if not c.holds or (c.marginal and result.marginal)]:
+            shown += (
+                f"; {deciding[-1].label or 'also'} {with_interval(deciding[-1].value, deciding[-1].interval)}"
+            )
+        row = [result.id, names[result.subject], verdict(result), shown, result.rule, result.published or ""]
+        rows.append(row + [result.statement] * statements)
+    return Table(
+        ["claim", "checkpoint", "verdict", "measured", "rule", "published"] + ["statement"] * statements, rows
+    )
 
 
 def fragile_table(report: Report) -> Table:
@@ -126,20 +134,24 @@ def flips(result: Result) -> str:
     )
 
 
+def series(report: Report) -> list[str]:
+    audited = [subject.name for subject in report.run.subjects if subject.role == "audited"]
+    return [] if report.run.published or report.count("error") == len(report.claims) else audited
+
+
 def series_table(report: Report) -> Table:
     """Each claim across the audited checkpoints, in the order given. Empty for fewer than two."""
-    audited = [subject.name for subject in report.run.subjects if subject.role == "audited"]
-    series = [] if report.run.published or report.count("error") == len(report.claims) else audited
+    audited = series(report)
     names, by_key = subject_names(report), {(r.id, r.subject): r for r in report.claims}
     rows = []
     for claim in dict.fromkeys(result.id for result in report.claims):
-        results = [by_key.get((claim, name)) for name in series]
+        results = [by_key.get((claim, name)) for name in audited]
         present = [result for result in results if result]
         if len(present) > 1:
             turns = [names[b.subject] for a, b in itertools.pairwise(present) if a.verdict != b.verdict]
             cells = [f"{r.verdict} {number(r.value)}".strip() if r else "" for r in results]
             rows.append([claim, *cells, ", ".join(turns)])
-    return Table(["claim", *(names[name] for name in series), "verdict changes at"], rows)
+    return Table(["claim", *(names[name] for name in audited), "verdict changes at"], rows)
 
 
 def comparison_headline(comparison: Comparison) -> str:
@@ -149,7 +161,16 @@ def comparison_headline(comparison: Comparison) -> str:
         state = f"RED: {red} of {changes} counted"
     else:
         state = f"green; {changes} not counted" if comparison.changes else "green; nothing moved"
-    return f"Against the baseline {comparison.baseline} (guard: {comparison.guard}): {state}."
+    guard = str(comparison.guard)
+    if comparison.by_verdicts:
+        guard += f"; verdicts for {', '.join(short_names(comparison.by_verdicts).values())}"
+    headline = f"Against the baseline {comparison.baseline} (guard: {guard}): {state}."
+    if revised := sum(change.kind == "revised" for change in comparison.changes):
+        headline += (
+            f" {counted(revised, 'row')} cannot be guarded, as their claims were added or revised since;"
+            " record the baseline again."
+        )
+    return headline
 
 
 def changes_table(changes: Iterable[Change]) -> Table:
@@ -163,7 +184,7 @@ def changes_table(changes: Iterable[Change]) -> Table:
         [
             c.id,
             names[c.subject],
-            f"{c.kind} (red)" if c.red else c.kind,
+            c.kind + (" (red)" if c.red else "") + (f": {c.quantity}" if c.quantity else ""),
             state(c.old_verdict, c.old_value),
             state(c.new_verdict, c.new_value),
             number(c.tolerance),

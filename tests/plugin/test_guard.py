@@ -5,8 +5,10 @@ import shutil
 import pytest
 from safetensors.torch import load_file, save_file
 
+from mechkit.store.digest import digest, file_digest
+from tests.harness import run_in
 from tests.planted import save_planted
-from tests.plugin.helpers import SHIFT, Project, changes, run_claims, verdicts, write_triplets
+from tests.plugin.helpers import SHIFT, UNDRAWN, Project, changes, run_claims, verdicts, write_triplets
 
 CLAIMS = """
     import json, os
@@ -160,3 +162,70 @@ def test_damaging_a_checkpoint_in_place_turns_the_guard_red_and_names_what_moved
     assert (outcome.code, outcome.report["run"]["model_loads"]) == (1, 1)
     for claim in (SHIFT, "framing.it-mostly-positive"):
         assert re.search(rf"{claim} +tuned +verdict \(red\) +holds \S+ +fails", outcome.output), outcome
+
+
+SAVE = "--claims-save=baseline.json"
+
+
+def stored(project):
+    return {
+        row["id"]: row["value"]
+        for row in json.loads((project.folder / "baseline.json").read_bytes())["claims"]
+    }
+
+
+@pytest.mark.parametrize("narrowing", ["-kown.large", "test_own.py::test_large", "--lf"])
+def test_saving_a_narrowed_run_keeps_the_other_rows(project, narrowing):
+    if narrowing == "--lf":
+        project.run(COMPARE, env=values(large=6))
+    outcome = project.run(SAVE, narrowing, env=values(large=6))
+    assert (outcome.code, "keeps 3 rows" in outcome.output) == (0, True), outcome
+    assert stored(project) == {"own.apart": None, "own.large": 6, "own.small": -5, "own.edge": 0.0005}
+
+
+def test_rows_of_other_weights_are_neither_lost_nor_mixed_in(project, kit):
+    before, project.model = stored(project), kit.larger
+    outcome = project.run(SAVE, "-kown.large", env=values(large=6))
+    assert (outcome.code, "would lose 3 rows" in outcome.output, stored(project)) == (1, True, before)
+
+
+def test_saving_a_whole_run_drops_a_deleted_claim(project):
+    (project.folder / "test_apart.py").unlink()
+    assert (project.run(SAVE).code, sorted(stored(project))) == (0, ["own.edge", "own.large", "own.small"])
+
+
+@pytest.mark.parametrize(
+    ("in_project", "given", "code", "saved"),
+    [("save", [COMPARE], 1, 5), ("report", [COMPARE, SAVE], 1, 5), ("compare", [SAVE], 0, 6)],
+)
+def test_a_red_is_overwritten_only_on_request(project, in_project, given, code, saved):
+    value = "reports/latest" if in_project == "report" else "baseline.json"
+    (project.folder / "pyproject.toml").write_text(f'[tool.mechkit]\n{in_project} = "{value}"')
+    assert (project.run(*given, env=values(large=6)).code, stored(project)["own.large"]) == (code, saved)
+
+
+def test_deleting_a_checkpoints_only_claim_is_red(tmp_path, kit):
+    project = Project(tmp_path, None)
+    for name, model in (("one", kit.tuned), ("two", kit.larger)):
+        project.write(f'@claim("own.{name}", checkpoint="{model}")\ndef test_it(): pass', f"test_{name}.py")
+    assert run_in(tmp_path, "pytest", *UNDRAWN, SAVE).code == 0
+    (tmp_path / "pyproject.toml").write_text('[tool.mechkit]\ncompare = "baseline.json"')
+
+    (tmp_path / "test_two.py").unlink()
+    outcome = run_in(tmp_path, "pytest", *UNDRAWN)
+    assert (outcome.code, changes(outcome)) == (1, {"own.two": ("vanished", True)})
+
+    project.write("def test_ordinary(): pass", "test_one.py")
+    outcome = run_in(tmp_path, "pytest", *UNDRAWN)
+    assert (outcome.code, "have vanished: own.one, own.two" in outcome.output) == (1, True)
+
+
+def test_an_unrelated_file_changes_neither_todays_digest_nor_an_earlier_releases(project):
+    project.model = shutil.copytree(project.model, project.folder / "model")
+    (project.model / "trainer_state.json").write_text("{}")
+    file = project.folder / "baseline.json"
+    earlier = digest({path.name: file_digest(path) for path in project.model.iterdir()})
+    (project.model / "eval_results.json").write_text("{}")
+    for text in (today := file.read_text(), re.sub(r'"weights": "\w+"', f'"weights": "{earlier}"', today)):
+        file.write_text(text)
+        assert changes(project.run(COMPARE, env=values(large=6))) == {"own.large": ("value", True)}

@@ -1,0 +1,72 @@
+"""What a pytest item carries when it is one claim on one subject."""
+
+import pytest
+
+from mechkit.plugin.claim import CASE_FIXTURE, Claim, claim_among
+from mechkit.plugin.selection import Case, Target
+from mechkit.report.schema import Result
+
+CASE = pytest.StashKey[Case]()
+ROW = pytest.StashKey[Result]()
+"""A claim's row as it stands until the claim has run."""
+UNSEEN = pytest.StashKey[bool]()
+"""Set while a gate runs only to be known in this process. Its own turn, here or in a worker, reports it."""
+
+
+def claim_of(item: pytest.Item) -> Claim | None:
+    return claim_among(item.iter_markers())
+
+
+def reads_base(item: pytest.Item) -> bool:
+    claim = claim_of(item)
+    return bool(claim and claim.scope == "pair") or "base" in getattr(item, "fixturenames", ())
+
+
+def involved(item: pytest.Item) -> list[Target]:
+    """The checkpoints that an item reads."""
+    targets = item.stash[CASE].targets
+    return [*targets, *(target.base for target in targets if target.base and reads_base(item))]
+
+
+def has_row(item: pytest.Item) -> bool:
+    return ROW in item.stash and not item.stash[CASE].variation
+
+
+def key_of(item: pytest.Item) -> tuple[str, str]:
+    return item.stash[ROW].id if ROW in item.stash else item.nodeid, item.stash[CASE].subject
+
+
+def blank_row(claim: Claim, case: Case, item: pytest.Function) -> Result:
+    return Result(
+        id=claim.id + _own_parameters(item),
+        subject=case.subject,
+        verdict="error",
+        reason="the claim did not run to its end; a worker may have died",
+        role="all" if case.pooled or not case.targets else case.targets[0].role,
+        rule=claim.rule or "",
+        published=claim.published,
+        statement=claim.statement,
+        source=claim.source,
+        tolerance=claim.tolerance,
+        test=item.nodeid.partition("::")[0],
+        gates=[gate.claim for gate in claim.gates],
+        reads_base=reads_base(item),
+        revision=claim.revision,
+    )
+
+
+def _own_parameters(item: pytest.Function) -> str:
+    """A claim that its author parametrises gets a row for each value."""
+    own = [
+        # Other objects may print an address, which no baseline could match.
+        str(value) if _is_plain(value) else f"{name}{item.callspec.indices[name]}"
+        for name, value in item.callspec.params.items()
+        if name != CASE_FIXTURE
+    ]
+    return f"[{'-'.join(own)}]" if own else ""
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return isinstance(value, str | int | float | None)

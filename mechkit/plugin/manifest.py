@@ -1,0 +1,44 @@
+"""What was collected, so that a claim that never reported, or no longer exists, is noticed."""
+
+from fnmatch import fnmatch
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from mechkit.plugin.claim import Scope
+from mechkit.plugin.thesis import Thesis
+from mechkit.report.schema import Result
+
+
+class Manifest(BaseModel):
+    selected: dict[str, Result] = {}
+    """By node id."""
+    deselected: set[tuple[str, str]] = set()
+    order: list[str] = []
+    """Every claim id that was collected, selected or not."""
+    scopes: dict[str, Scope] = {}
+    theses: list[Thesis] = []
+    paths: list[str] = []
+    """What the user asked pytest to collect, relative to its root."""
+    ignored: list[str] = []
+    """Patterns of what the user left out."""
+
+    def was_due(self, old: Result) -> bool:
+        """Whether this run should have had a baseline's row."""
+        if (old.id, old.subject) in self.deselected:
+            return False
+        if old.id in self.order:
+            asked = (row for row in self.selected.values() if not row.only_as_gate)
+            return any(row.id == old.id and self._covers(row.test) for row in asked)
+        return self._covers(old.test)
+
+    def is_gone(self, old: Result) -> bool:
+        """Whether a baseline's claim is no longer where it was, nor anywhere else that was collected."""
+        return old.id not in self.order and self._covers(old.test)
+
+    def _covers(self, test: str | None) -> bool:
+        if test is None:
+            return True
+        places = [str(place) for place in (Path(test), *Path(test).parents)]
+        ignored = any(fnmatch(place, pattern) for place in places for pattern in self.ignored)
+        return not ignored and any(place in self.paths for place in places)

@@ -1,0 +1,126 @@
+import pytest
+
+from mechkit import Estimate, Gate, MechkitError, thesis
+from mechkit.plugin.expect import Evidence, Expect, RuleNotMet
+from mechkit.plugin.manifest import Manifest
+from mechkit.plugin.standing import standings
+from mechkit.plugin.thesis import Thesis
+from mechkit.report import html, markdown, terminal
+from mechkit.report.figures.gallery import Gallery
+from mechkit.report.schema import Stressed, SubjectInfo
+from tests.report.reports import report, row
+
+THESIS = Thesis("a.thesis", "It is so.", ("a.one", "a.two"), (Gate("a.gate"),), ("a.beside",), None)
+KINDS = {
+    "holds": {},
+    "fails": {"value": -1},
+    "holds marginally": {"marginal": True, "settled_by": "about 100 triplets"},
+    "fails marginally": {"value": -1, "marginal": True, "settled_by": "about 100 triplets"},
+    "too small": {"value": None, "verdict": "n/a", "reason": "too few", "settled_by": "ten cells"},
+    "absent": {"value": None, "verdict": "n/a", "reason": "there is none"},
+    "error": {"value": None, "verdict": "error", "reason": "NaN"},
+}
+
+
+def judged(*rows, scopes=None, **run):
+    found = report(*rows, **run)
+    scopes = dict.fromkeys(["a.gate", "a.one", "a.two"], "audited") | (scopes or {})
+    found.theses = standings(Manifest(theses=[THESIS], scopes=scopes), found.run, found.claims)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("gate", "one", "two", "standing", "said"),
+    [
+        ("holds", "holds", "holds", "supported", "a.one holds: 1 (needs > 0)"),
+        ("fails", "holds", "fails", "untestable", "gate a.gate fails: -1"),
+        (None, "holds", "holds", "untestable", "needs a.gate"),
+        ("holds", "absent", "fails", "not supported", "a.two fails: -1"),
+        ("holds", "fails marginally", "fails", "not supported", "a.two fails: -1"),
+        ("holds", "holds", "holds marginally", "inconclusive", "About 100 triplets would settle it"),
+        ("holds", "absent", "fails marginally", "inconclusive", "About 100 triplets would settle it"),
+        ("holds", "holds", "too small", "inconclusive", "Ten cells would settle it"),
+        ("holds", "holds marginally", "absent", "untestable", "there is none"),
+        ("holds", "holds", None, "untestable", "needs a.two, which this run did not select"),
+        ("holds", "holds", "error", "untestable", "NaN"),
+    ],
+)
+def test_the_standing_follows_from_the_verdicts(gate, one, two, standing, said):
+    kinds = {"a.gate": gate, "a.one": one, "a.two": two}
+    (found,) = judged(*(row(claim, **KINDS[kind]) for claim, kind in kinds.items() if kind)).theses
+    assert (found.standing, found.subject, found.claims) == (standing, "model", ["a.one", "a.two"])
+    assert said in found.reason
+
+
+def test_a_claim_about_the_base_counts_for_its_tuned_model_which_is_told_to_give_one():
+    subjects = [SubjectInfo(name="pt", role="base"), SubjectInfo(name="model", base="pt")]
+    rows, scopes = [row("a.gate"), row("a.one")], {"a.two": "base"}
+    (found,) = judged(*rows, row("a.two", -1, subject="pt"), scopes=scopes, subjects=subjects).theses
+    assert (found.subject, found.standing) == ("model", "not supported")
+    (found,) = judged(*rows, row("a.two", **KINDS["absent"]), scopes=scopes).theses
+    assert (found.standing, "give --base" in found.reason) == ("untestable", True)
+
+
+def test_a_pooled_thesis_leaves_out_the_checkpoints_that_its_gate_shuts():
+    rows = [
+        row(claim, value, subject=name)
+        for name, value in (("x", 1), ("y", -1))
+        for claim in ("a.gate", "a.one")
+    ]
+    (found,) = judged(*rows, row("a.two", subject="all", pool=["x"]), scopes={"a.two": "all"}).theses
+    assert (found.subject, found.standing) == ("all", "supported")
+
+
+@pytest.mark.parametrize(
+    ("stressed", "robustness"),
+    [
+        (Stressed(verdict="holds"), "robust"),
+        (Stressed(verdict="fails"), "fragile"),
+        (Stressed(verdict="n/a", gate_unmet=True), "fragile"),
+    ],
+)
+def test_a_supported_thesis_is_as_robust_as_its_claims_and_gates(stressed, robustness):
+    two = row("a.two", stress={"seed=1": stressed}, robustness="robust")
+    assert judged(row("a.gate"), row("a.one"), two).theses[0].robustness == robustness
+
+
+def test_every_renderer_leads_with_the_thesis_and_groups_its_claims():
+    rows = [row(f"a.{name}", statement=f"<{name}> has ρ") for name in ("gate", "beside", "two", "one")]
+    found = judged(*rows, terms={"ρ": "a cosine", "SAND": "unused here"})
+    pages = terminal.render(found, 200), markdown.render(found), html.render(found, Gallery([], {}))
+    for page in pages:
+        head, _, claims = page.partition("So does its other claim")
+        assert "It is so." in head
+        assert "4 hold" not in head
+        places = [claims.index(f"a.{name}") for name in ("one", "two", "beside", "gate")]
+        assert places == sorted(places)
+        assert ("ρ: a cosine" in page, "SAND" in page) == (True, False)
+    assert "&lt;one&gt; has ρ" in pages[1]
+
+
+def doubt(value, low, high, p):
+    evidence = Evidence()
+    estimate = Estimate(value, (low, high), 32, p, "triplets")
+    with pytest.raises(RuleNotMet):
+        Expect(evidence)(estimate, smallest_effect=0.36).interval_above(0).p_below(0.001)
+    return [each.in_words() for each in evidence.doubts.values()]
+
+
+@pytest.mark.parametrize(
+    ("measured", "expected"),
+    [
+        ((-0.06, -0.2, 0.1, 0.5), []),
+        ((0.2, 0.05, 0.35, 0.01), []),
+        ((0.16, -0.24, 0.56, 0.4), ["about 130 triplets"]),  # 32 × (0.4 / 0.2)²
+        ((1, -1, 3, 0.3), ["about 130 triplets"]),
+        ((1, 0.2, 1.8, 0.01), ["about 58 triplets"]),  # 32 × (0.8 × 3.29 / 1.96)²
+    ],
+)
+def test_finding_no_effect_is_clear_only_below_the_smallest_that_matters(measured, expected):
+    assert doubt(*measured) == expected
+
+
+@pytest.mark.parametrize("wrong", [{"needs": "a.b"}, {"needs": []}, {"needs": ["a.b"], "gates": "a.c"}])
+def test_a_malformed_thesis_is_refused(wrong):
+    with pytest.raises(MechkitError, match="list"):
+        thesis("a.thesis", "It is so.", **wrong)

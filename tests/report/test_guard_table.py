@@ -1,0 +1,108 @@
+"""A stored run, changed at random, against the table in docs/guarding.md."""
+
+import re
+from pathlib import Path
+
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from mechkit import load_report
+from mechkit.report.compare import Guard
+from mechkit.report.schema import JUDGED, Check
+from tests.harness import ROOT
+
+STORED = load_report(Path(__file__).parent / "format1/default.json")
+TABLE = {
+    change: {"verdicts": verdicts, "values": values}
+    for change, verdicts, values in re.findall(
+        r"^\| (an?y? .+) \| (yes|no|only.+) \| (yes|no) \|$", (ROOT / "docs/guarding.md").read_text(), re.M
+    )
+}
+LOST, UNHELD, NEW, OTHER, VALUE, MARGINAL, REVISED = TABLE
+CHANGES = ("error", "vanish", "add", "n/a", "flip", "graze", "move", "second", "revise", "wobble")
+JUDGED_ROWS = [number for number, row in enumerate(STORED.claims) if row.verdict in JUDGED]
+
+
+def place(row, value, holds, half_width, bound):
+    """Gives the row one check, `≥ bound`."""
+    row.verdict, row.value = "holds" if holds else "fails", value
+    row.interval = value - half_width, value + half_width
+    row.marginal = abs(value - bound) < half_width
+    row.checks = [Check(value=value, rule="≥", holds=holds, bounds=[bound])]
+
+
+def changed(draw, old, new, before, after):
+    """Changes `after`, the run `new`'s version of `before`, and says which line of the table applies."""
+    held, bound = before.verdict == "holds", before.checks[0].bounds[0] if before.checks[0].bounds else 0
+    side = 1 if held else -1
+    how = draw(st.sampled_from(CHANGES))
+    if how == "error":
+        after.verdict, after.revision = "error", draw(st.sampled_from([1, 2]))
+        return LOST
+    if how == "vanish":
+        new.claims.remove(after)
+        return LOST
+    if how == "add":
+        old.claims.remove(before)
+        return None if held else NEW
+    if how == "n/a":
+        after.verdict, after.value, after.checks = "n/a", None, []
+        return UNHELD if held else OTHER
+    if how == "flip":  # However small the step, if both intervals are clear of the bound.
+        step = draw(st.sampled_from([1e-4, 0.01, 0.07, 5]))
+        place(before, bound + side * step, held, step / 2, bound)
+        place(after, bound - side * step, not held, step / 2, bound)
+        return UNHELD if held else OTHER
+    if how == "graze":
+        assume(held)
+        place(before, bound + 5e-4, True, 0.1, bound)
+        place(after, bound - 5e-4, False, 0.1, bound)
+        return MARGINAL
+    if how == "second":
+        for row, value in ((before, 9), (after, 1.1)):
+            row.checks.insert(1, Check(label="second", value=value, rule="> 1", holds=True, bounds=[1]))
+        return VALUE
+    width = before.interval[1] - before.interval[0] if before.interval else 0
+    step = 0.001 if how == "wobble" else 0.2 + abs(before.value) + width
+    after.value = after.checks[0].value = before.value + draw(st.sampled_from([-1, 1])) * step
+    if how == "revise":
+        after.revision, after.verdict = 2, draw(st.sampled_from(["holds", "fails", "n/a"]))
+    return {"move": VALUE, "revise": REVISED, "wobble": None}[how]
+
+
+@settings(max_examples=200)
+@given(
+    data=st.data(),
+    rows=st.sets(st.sampled_from(JUDGED_ROWS), min_size=1, max_size=4),
+    chosen=st.sampled_from([None, "values", "verdicts"]),
+    dtype=st.sampled_from(["float32", "bfloat16"]),
+    other_weights=st.booleans(),
+    spelling=st.sampled_from(["{}", "{}/", "./{}", "/home/{}"]),
+)
+def test_exactly_the_changes_that_the_manual_names_are_red(
+    data, rows, chosen, dtype, other_weights, spelling
+):
+    old, new = (STORED.model_copy(update={"claims": []}).model_copy(deep=True) for _ in range(2))
+    for run in (old, new):
+        run.claims = [row.model_copy(deep=n in rows) for n, row in enumerate(STORED.claims)]
+    new.run.dtype = dtype
+    for subject in new.run.subjects:
+        subject.name, subject.base = (
+            spelling.format(subject.name),
+            subject.base and spelling.format(subject.base),
+        )
+        subject.weights += "-retrained" * other_weights
+    for row in new.claims:
+        row.subject = row.subject if row.subject == "all" else spelling.format(row.subject)
+        row.pool = list(map(spelling.format, row.pool))
+
+    guard, expected = chosen or ("verdicts" if other_weights else "values"), set()
+    for before, after in [(old.claims[n], new.claims[n]) for n in sorted(rows)]:
+        line = changed(data.draw, old, new, before, after)
+        if line and {"yes": True, "no": False}.get(TABLE[line][guard], other_weights):
+            expected.add((after.id, after.role))
+
+    comparison = Guard(old, new.run, "baseline.json", chosen).compare(new.claims)
+    roles = {s.name: s.role for s in old.run.subjects + new.run.subjects} | {"all": "all"}
+    assert {(c.id, roles[c.subject]) for c in comparison.changes if c.red} == expected
+    assert comparison.guard == guard
