@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from mechkit.arrays import as_plain
 from mechkit.errors import InputError, NumericalError
 from mechkit.methods.estimate import Estimate, Quantity, Undefined
 
@@ -150,8 +151,8 @@ def _percentiles(values: NDArray[np.float64]) -> tuple[float, float]:
 
 
 def _vector(values: ArrayLike) -> NDArray[np.float64]:
-    # `tolist` also serves tensors on a GPU or in bf16.
-    x = np.asarray(values.tolist() if hasattr(values, "tolist") else values, dtype=np.float64)
+    # Through Python's numbers, which also serves tensors on a GPU or in bf16.
+    x = np.asarray(values if isinstance(values, np.ndarray) else as_plain(values), dtype=np.float64)
     if x.ndim != 1 or not len(x):
         raise InputError(f"expected one row of numbers, and got the shape {list(x.shape)}")
     if not np.isfinite(x).all():

@@ -57,7 +57,7 @@ class Specimen:
                 checkpoint.weight_patterns()
             return shape
 
-        return self.record(self.key("shape", self.bench.trusted), Shape, read)
+        return self.record(self.key("shape"), Shape, read)
 
     @functools.cached_property
     def tokens(self) -> Tokens:
@@ -86,7 +86,8 @@ class Specimen:
         """A cache entry's name. Beside `parts` it covers the weights and the code that runs them."""
         placement = self.bench.placement
         stack = library_versions(), code_digest(PRIMITIVE_CODE), placement.kind, placement.dtype
-        return f"{self._owner}/{step}/{digest(self.checkpoint.identity, stack, parts)}"
+        own_code = ["trusted"] * self.bench.trusted  # It may take the place of transformers' own.
+        return f"{self._owner}/{step}/{digest(self.checkpoint.identity, stack, parts, *own_code)}"
 
     def record(self, key: str, kind: type[T], compute: Callable[[], T]) -> T:
         return self.bench.store.record(key, kind, self._cleanly(compute))

@@ -32,7 +32,7 @@ class Taken(Specimen):
         self._kinds = {type(module) for module in self.model.modules()}
 
     @property
-    def shape(self) -> Shape:  # type: ignore[override]
+    def shape(self) -> Shape:
         return shape_of(self.model.config)
 
     @property

@@ -109,3 +109,20 @@ def test_a_subject_takes_edits_from_the_host_in_float64(kind, gemma, tmp_path):
             subject.unembedding([" Yes"], norm_gain=True),
         ]
         assert {x.device.type for x in found} == {kind}
+
+
+def test_a_taken_model_and_numpy_arrays_run_on_the_device(kind, gemma, tmp_path):
+    vector, prompts = np.ones(32) / 32**0.5, ["red cat", "the blue dog"]
+    edits = [mechkit.Add("resid_post.0", vector, np.float64(9)), mechkit.ProjectOut("mlp_out.1", vector)]
+    answers = [(" red cat", " No"), (" Yes", " blue dog")]
+    with pretend(kind):
+        subject = mechkit.Subject(on_device(gemma, kind, tmp_path))
+        fast = subject.logit_gaps(prompts, answers, [edits])
+        assert subject.model
+        torch.testing.assert_close(
+            subject.logit_gaps(prompts, answers, [edits]).cpu(), fast.cpu(), atol=0.1, rtol=0
+        )
+        found = subject.activations(prompts * 2, ["resid_post"], edits)["resid_post"]
+        assert mechkit.cosine(vector, found).device == subject.head_projections(prompts, vector).device
+        labels = torch.tensor([0, 1, 0, 1], device=kind)
+        assert mechkit.probe_accuracy(found, labels, list("aabb"), c=1).tolist() == [1.0] * 4

@@ -53,3 +53,15 @@ def test_random_bases_are_orthonormal_and_follow_the_generator():
     assert_close(first @ first.T, torch.eye(4))
     assert torch.equal(first, again)
     assert not torch.equal(first, other)
+
+
+def test_arrays_and_lists_give_what_tensors_give():
+    rows = torch.randn(5, 8, generator=torch.Generator().manual_seed(0))
+    for given in (rows.double().numpy(), rows.tolist(), list(rows)):
+        assert torch.equal(geometry.cosine(given, given[0]), geometry.cosine(rows, rows[0]))
+        assert torch.equal(
+            geometry.principal_directions(given, np.int64(2)), geometry.principal_directions(rows, 2)
+        )
+        assert torch.equal(
+            geometry.orthogonalised(given[1:3], given[0]), geometry.orthogonalised(rows[1:3], rows[0])
+        )

@@ -163,3 +163,8 @@ def test_the_authors_scores_give_the_papers_statistics(
     assert found.interval == pytest.approx(interval, abs=noise)
     assert stats.share(sum(shift > 0 for shift in shifts), len(shifts), "triplet").value == positive
     assert stats.sign_flip_p(shifts) == pytest.approx(p, rel=0.04)
+
+
+def test_a_list_of_tensors_is_a_row_of_numbers():
+    values = list(torch.arange(4.0, dtype=torch.bfloat16, requires_grad=True))
+    assert stats.bootstrap_mean(values) == stats.bootstrap_mean(range(4))

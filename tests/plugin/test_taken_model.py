@@ -67,3 +67,29 @@ def test_each_test_sees_its_own_changes_and_no_others(project, kit):
         "own.base": "holds",
     }
     assert "ZeroDivisionError" in meddled.row("own.raises")["reason"]
+
+
+WITH_THE_PAPERS = """
+SEEN = []
+
+@pytest.fixture
+def silenced(subject):
+    subject.model.model.norm.weight.data.zero_()
+
+@claim("own.first")
+def test_first(silenced, shift, subject):
+    assert not subject.logit_gaps(["a cat"], [(" Yes", " No")]).any()
+    SEEN.extend(shift.scores)
+    assert all(score.shift for score in shift.scores)
+    shift.scores.clear()
+
+@claim("own.second")
+def test_second(shift):
+    assert shift.scores == SEEN != []
+"""
+
+
+def test_the_papers_fixtures_give_each_claim_its_own_record_of_the_saved_checkpoint(project, kit):
+    project.write(WITH_THE_PAPERS)
+    outcome = project.run("-p", "fixtures.papers", "-p", "fixtures.framing", *kit.data)
+    assert [row["verdict"] for row in outcome.report["claims"]] == ["holds"] * 2, outcome

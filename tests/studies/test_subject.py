@@ -143,6 +143,12 @@ def test_process_wide_hooks_and_autocast_do_not_reach_the_cache(llama, specimen)
         assert calls
 
 
+def test_what_a_checkpoints_own_code_may_have_computed_is_kept_apart(specimen):
+    untrusted = specimen.key("step")
+    specimen.bench.trusted = True
+    assert specimen.key("step") != untrusted
+
+
 def test_results_are_the_callers_own(subject):
     calls = [
         lambda: subject.activations(PROMPTS, [SITE])[SITE],
