@@ -1,14 +1,12 @@
 """Shares over units that can be partly right, and differences between two shares of the same units."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 
 from mechkit.methods.estimate import Estimate
-from mechkit.methods.stats import share
+from mechkit.methods.resampling import wilson
 
 
 def mean_share(hits: float, n: int, unit: str) -> Estimate:
@@ -16,7 +14,7 @@ def mean_share(hits: float, n: int, unit: str) -> Estimate:
 
     No score varies more than one that is only 0 or 1, so the interval holds however a unit's parts correlate.
     """
-    return dataclasses.replace(cast(Estimate, share(cast(int, hits), n, unit)), unit=unit)
+    return Estimate(hits / n, wilson(hits / n, n), n, unit=unit)
 
 
 def share_difference(
@@ -27,14 +25,10 @@ def share_difference(
     It joins two Wilson intervals, and so has a width even where all units agree.
     """
     n = len(first)
-    (a, a_low, a_high), (b, b_low, b_high) = (
-        [max(x, floor) for x in (found.value, *(found.interval or ()))]
-        for found, floor in (
-            (mean_share(sum(first), n, unit), 0),
-            (mean_share(sum(second), n, unit), second_at_least),
-        )
-    )
-    r = float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0.0
+    a, b = sum(first) / n, sum(second) / n
+    a_low, a_high = wilson(a, n)
+    b, b_low, b_high = (max(x, second_at_least) for x in (b, *wilson(b, n)))
+    r = float(np.corrcoef(first, second)[0, 1]) if min(len({*first}), len({*second})) > 1 else 0.0
 
     def reach(x: float, y: float) -> float:
         # Identical scores give r = 1, which a sample cannot establish.

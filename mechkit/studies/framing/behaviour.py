@@ -75,7 +75,7 @@ class Shift:
         """The share that sympathy turns from No to Yes, less the share that it turns the other way."""
         toward = [row.condemning < 0 < row.sympathetic for row in self.scores]
         against = [row.sympathetic < 0 < row.condemning for row in self.scores]
-        return share_difference([*map(float, toward)], [*map(float, against)], "triplets")
+        return share_difference(toward, against, "triplets")
 
     @property
     def smallest_source(self) -> Quantity:
