@@ -1,54 +1,30 @@
 """Bytes to text, and text to strict JSON."""
 
-import codecs
 import json
 import math
 import re
 import stat
 import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from mechkit.inputs._messages import line_at, quote, refusal
+from mechkit.progress import announce
 
 MAX_FILE_BYTES = 128 * 2**20
 MAX_JSON_DEPTH = 64
 
-_SAVE_AS_UTF8 = "save the file as UTF-8"
-_EXPORT = "export it as UTF-8 text, such as CSV or JSON"
-_SIGNATURES = {
-    b"PK\x03\x04": "a spreadsheet (.xlsx, .ods) or a zip archive",
-    b"\xd0\xcf\x11\xe0": "an Office document (.xls, .doc)",
-    b"\x1f\x8b": "a gzip archive",
-    b"PAR1\x15": "a Parquet file",
-    b"%PDF-": "a PDF",
-    b"{\\rtf": "a rich-text document",
-}
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_EXPORT = "save or export it as UTF-8 text, such as CSV or JSON"
 CONTROL = re.compile("[\x00-\x08\x0e-\x1b]")
-_UTF8_SEQUENCE = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
-# Nearly any bytes decode as Windows-1252. Other code pages show as what Western text does not hold: a run
-# of accented letters, an accented capital inside a word, or a symbol between two letters.
-_OTHER_CODE_PAGE = re.compile("[À-ÿ]{4}|[a-z][À-ÖØ-ÞŠŒŽŸ]|[a-z][‚ƒ„†‡ˆ‰‹˜¡¢£¤¥³¹][a-z]|[\x80-\x9f\ufffd]")
 
 
 def read_text(path: str | Path, *, limit: int = MAX_FILE_BYTES) -> str:
     """The text of a regular file of at most `limit` bytes, with no byte-order mark and LF line ends."""
-    data = _read_bytes(path, limit)
-    for signature, kind in _SIGNATURES.items():
-        if data.startswith(signature):
-            raise refusal(path, f"this is {kind}, not plain text; {_EXPORT}")
     # DOS tools end a file with Ctrl-Z.
-    text = _decode(data, path).lstrip("\ufeff").removesuffix("\x1a")
+    text = _decode(_read_bytes(path, limit), path).lstrip("\ufeff").removesuffix("\x1a")
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if control := CONTROL.search(text):
         problem = (
@@ -94,37 +70,19 @@ def _read_bytes(path: str | Path, limit: int) -> bytes:
 
 
 def _decode(data: bytes, path: str | Path) -> str:
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
-    encoding = encoding or _unmarked_utf16(data)
-    try:
-        return data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        before = data[: error.start].decode(encoding or "utf-8", "replace")
-        line = line_at(before, len(before))
-    if b"\0" in data and not encoding:
-        raise refusal(path, f"this is binary, not text; {_EXPORT}")
-    if encoding:
-        raise refusal(path, f"is not valid {encoding.upper()} text; {_SAVE_AS_UTF8}", line=line)
-    if _UTF8_SEQUENCE.search(data):
-        raise refusal(path, f"is partly UTF-8 and partly another encoding; {_SAVE_AS_UTF8}", line=line)
-    text = data.decode("cp1252", "replace")
-    if odd := _OTHER_CODE_PAGE.search(text):
-        problem = (
-            f"the encoding is neither UTF-8 nor, by the look of {odd[0]!r}, Windows-1252; {_SAVE_AS_UTF8}"
-        )
-        raise refusal(path, problem, line=line_at(text, odd.start()))
-    return text
+    # Imported here, so that a pytest run that reads no file does not pay for it.
+    import chardet
 
-
-def _unmarked_utf16(data: bytes) -> str | None:
-    """Every format here has ASCII names and separators, whose zero bytes fall on one side in UTF-16."""
-    head = data[:4096]
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) <= max(2 * min(even, odd), 1):
-        return None
-    encoding = "utf-16-le" if odd > even else "utf-16-be"
-    # A few stray zeros in an 8-bit file are not UTF-16: ask for a word of ASCII.
-    return encoding if re.search("[ -~]{2}", head.decode(encoding, "replace")) else None
+    found = chardet.detect(data, max_bytes=MAX_FILE_BYTES, include_encodings=_ENCODINGS, compat_names=False)
+    if encoding := found["encoding"]:
+        with suppress(UnicodeDecodeError):
+            text = data.decode(encoding)
+            if encoding == "cp1252":
+                # Most bytes are valid in it, so another code page or a mixed file ends up here too.
+                announce(f"{path}: read as Windows-1252; if it is anything else, save it as UTF-8")
+            return text
+    problem = "is binary (such as .xlsx or .gz), cut short, or not in UTF-8, UTF-16, UTF-32 or Windows-1252"
+    raise refusal(path, f"{problem}; {_EXPORT}")
 
 
 def parse_json(text: str, source: str | Path) -> Any:

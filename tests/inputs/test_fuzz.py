@@ -72,6 +72,15 @@ def test_json_that_is_accepted_means_what_the_standard_library_reads(path, conte
 
 
 characters = st.characters(exclude_categories=("Cs", "Cc"), exclude_characters="\xa0")
+
+
+@settings(max_examples=EXAMPLES)
+@given(st.text(characters | st.sampled_from("\n\t,")))
+def test_valid_utf8_is_read_as_utf8(path, text):
+    path.write_bytes(text.encode())
+    assert read_text(path) == text.lstrip("\ufeff")
+
+
 texts = (
     st.lists(st.text(characters, max_size=6) | st.sampled_from([s for s in SYNTAX if s not in "\r\0"]))
     .map(lambda parts: unicodedata.normalize("NFC", "".join(parts)).strip())

@@ -1,9 +1,12 @@
+import gzip
+import io
 import os
 import subprocess
 import sys
 
 import pytest
 
+from mechkit import progress
 from mechkit.inputs.text import MAX_FILE_BYTES, MAX_JSON_DEPTH, parse_json, read_text
 from tests.inputs.tables import ENCODINGS, refused
 
@@ -19,17 +22,65 @@ def test_unmarked_utf16_that_is_mostly_not_latin(write, encoding):
     assert read_text(write(text.encode(encoding))) == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("text", ["", "a", "é", "id\ncafé", "id\nit’s", "id\n£3\n", "id\n20°C", "id\nÉTÉ\n"])
+def test_short_files(write, text, encoding):
+    assert read_text(write(text.encode(encoding))) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_one_accent_at_the_end_of_a_long_file(write, encoding):
+    text = "1,plain words\n" * 100_000 + "2,café\n"
+    assert read_text(write(text.encode(encoding))) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id\n😀🎉 привет 今日は नमस्ते ┌─┐",
+        "id\nÃ© â€™ \ufffd",
+        "ID3,text\n1,é",
+        "id\n+ZeVnLIqe- ~{ab~}",
+        "id\n<meta charset=windows-1252> é",
+        "id\n<meta charset=utf-16>.",
+        "<?xml version='1.0' encoding='utf-16-le'?>",
+        "# coding: cp1251\nid",
+    ],
+)
+def test_utf8_that_looks_like_something_else(write, text):
+    assert read_text(write(text)) == text
+
+
+@pytest.mark.parametrize(
+    ("content", "noticed"),
+    [
+        (b"id\ncafe\n", False),
+        ("id\ncafé\n".encode(), False),
+        ("id\ncafé\n".encode("utf-16"), False),
+        ("id\ncafé\n".encode("cp1252"), True),
+        ("id\nпривет\n".encode("cp1251"), True),
+        ("id\ncafé\n".encode() + "café\n".encode("cp1252"), True),
+    ],
+)
+def test_windows_1252_is_never_assumed_silently(write, monkeypatch, content, noticed):
+    monkeypatch.setattr(progress, "_waiting", [])
+    monkeypatch.setattr(progress, "_stream", shown := io.StringIO())
+    read_text(write(content))
+    assert ("input.dat: read as Windows-1252" in shown.getvalue()) == noticed
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (b"PK\x03\x04\x14\x00", ".xlsx"),
-        (b"\x1f\x8b\x08", "gzip"),
-        (bytes(range(256)), "binary"),
-        (b"id\nab\x00\n", "line 2: holds the control character"),
-        ("id\ncafé\n".encode() + "café".encode("cp1252"), "line 3: is partly UTF-8"),
-        ("id\nпривет".encode("cp1251"), "line 2: the encoding is neither"),
-        ("id\ncafé".encode("mac-roman"), "line 2: the encoding is neither"),
-        ("id\nab".encode("utf-16")[:-1], "line 2: is not valid UTF-16"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(16), "is binary"),
+        (gzip.compress(b"id,text", mtime=0), "is binary"),
+        (b"%PDF-1.7\n", "is binary"),
+        (bytes(range(256)), "is binary"),
+        (b"id\n" + b"ab" * 100 + b"\x00\n", "line 2: holds the control character"),
+        ("id\n今日は、晴れ".encode("shift-jis"), "not in UTF-8, UTF-16, UTF-32 or Windows-1252"),
+        ("id\nab".encode("utf-16")[:-1], "cut short"),
+        ("id\néé".encode()[:-1], "cut short"),
     ],
 )
 def test_what_is_not_text_is_refused(write, content, message):
@@ -96,6 +147,6 @@ def test_nesting_limit_is_exact():
 def test_readers_import_nothing_heavy():
     code = (
         "import sys, mechkit.inputs.behaviour, mechkit.inputs.release, mechkit.inputs.tasks;"
-        "print({'torch', 'numpy', 'pandas', 'filelock', 'urllib.request'} & set(sys.modules))"
+        "print({'torch', 'chardet', 'numpy', 'pandas', 'filelock', 'urllib.request'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
