@@ -25,10 +25,10 @@ def test_hooked(subject, base, activations, expect):
     SEEN["unseen"] = -gap(subject, " c")
     expect(gap(subject) / SEEN["clean"]).between(-1.001, -0.999)
 
-def test_no_claim(subject):
+def test_no_claim(subject, base):
     flip(subject.model)
 
-@claim("own.raises")
+@claim("own.raises", scope="pair")
 def test_raises(subject):
     model = subject.model
     SEEN["abandoned"] = weakref.ref(model)
@@ -40,7 +40,7 @@ def loaded(subject):
     subject.unembedding([" d"])
     assert SEEN.pop("abandoned")() is None
 
-@claim("own.clean")
+@claim("own.clean", scope="pair")
 def test_clean(subject, loaded, expect):
     KEPT[0].model.norm.weight.data.zero_()
     assert gap(subject, " c") == pytest.approx(SEEN["unseen"], abs=1e-3)
