@@ -1,6 +1,7 @@
 """Loading weights. transformers fills a missing weight with random numbers; here that is fatal."""
 
 import contextlib
+import copy
 import re
 import warnings
 from collections.abc import Iterator
@@ -35,6 +36,7 @@ def load_model(checkpoint: Checkpoint, placement: Placement) -> Any:
             spread_later = checkpoint.adapts and options["device_map"] != {"": placement.device}
             model, found = AutoModelForCausalLM.from_pretrained(
                 folder,
+                config=config,  # Read again, older versions would prefer its `_attn_implementation` to ours.
                 dtype=dtype,
                 # Left to itself, transformers fetches native code from the hub and runs it: by default on
                 # a GPU, and wherever config.json names a kernel for attention or for the experts.
@@ -79,7 +81,10 @@ def _spread(model: Any, device_map: Any, max_memory: Any = None, offload_folder:
 def _weight_bytes(config: Any, dtype: torch.dtype, trusted: bool) -> int:
     with torch.device("meta"):
         outline = AutoModelForCausalLM.from_config(
-            config, attn_implementation="eager", experts_implementation=None, trust_remote_code=trusted
+            copy.deepcopy(config),
+            attn_implementation="eager",
+            experts_implementation=None,
+            trust_remote_code=trusted,
         )
     return int(outline.num_parameters()) * dtype.itemsize
 
