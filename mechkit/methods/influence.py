@@ -15,6 +15,6 @@ def cosine_terms(differences: Tensor, directions: Tensor) -> Tensor:
     """
     mean, targets = differences.mean(0), unit(directions)
     cosines, length = targets @ unit(mean).T, mean.norm(dim=-1)
-    along_mean = torch.einsum("plw,lw->pl", differences, unit(mean))
+    along_mean = torch.linalg.vecdot(differences, unit(mean))
     influence = (differences @ targets.T).mT - cosines * along_mean[:, None]
     return cosines + torch.where(length > 0, influence / length, 0)

@@ -1,10 +1,11 @@
-"""On real GPUs, with tiny models and no network."""
+"""On real GPUs, with tiny models and no network. With `-p tests.gpu.pretend`, on a pretend one."""
 
 import gc
 
 import pytest
 import torch
 
+from mechkit.methods.mlp_probe import mlp_top_k
 from mechkit.models import loading
 from tests.engine.helpers import (
     CRAMPED,
@@ -12,11 +13,13 @@ from tests.engine.helpers import (
     SITES,
     assert_same,
     mixed_variants,
+    noise,
     plain_twin,
     prompt,
     start,
     with_budget,
 )
+from tests.gpu import pretend
 from tests.models.helpers import load
 from tests.tiny import ARCHITECTURES, FAST_ARCHITECTURES, WINDOW
 
@@ -57,6 +60,19 @@ def test_the_vision_tower_is_not_kept_on_the_device(folder_of):
 
     (text, _held), (multimodal, _) = footprint("gemma3_text"), footprint("gemma3")
     assert 0 < multimodal <= text
+
+
+def test_the_probe_over_gemma2s_vocabulary_takes_the_documented_memory():
+    if torch.cuda.get_device_name() == pretend.NAME:
+        pytest.skip("takes minutes on a CPU")
+    labels = (torch.arange(640, device="cuda") % 40)[None]
+    x = noise(40, 3584).cuda()[labels] + noise(640, 3584, seed=1).cuda()
+    gc.collect()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    seen, unseen = (x[:, :512], 6000 * labels[:, :512]), (x[:, 512:], 6000 * labels[:, 512:, None])
+    assert mlp_top_k(*seen, *unseen, classes=256_000, hidden=1024)[0] > 0.9
+    assert 3.1e9 < torch.cuda.max_memory_allocated() - before < 3.7e9
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")

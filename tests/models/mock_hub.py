@@ -93,25 +93,31 @@ def _oid(content):
     return hashlib.sha1(content).hexdigest()
 
 
-def fetch(names, home, endpoint=None, **variables):
-    """Each name's outcome. Without an `endpoint`, the hub is a closed port."""
+def client_environment(home, endpoint):
+    """For a process that knows no hub, token or download but these."""
     inherited = {
         key: value
         for key, value in os.environ.items()
-        if not key.upper().startswith(("HF_", "HUGGING", "TRANSFORMERS")) and "PROXY" not in key.upper()
+        if not key.upper().startswith(("HF_", "HUGGING", "TRANSFORMERS", "PYTEST_"))
+        and "PROXY" not in key.upper()
     }
+    return inherited | {
+        "HF_ENDPOINT": endpoint,
+        "HF_HOME": str(home),
+        "HF_TOKEN": TOKEN,
+        "HF_HUB_DISABLE_XET": "1",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    }
+
+
+def fetch(names, home, endpoint=None, **variables):
+    """Each name's outcome. Without an `endpoint`, the hub is a closed port."""
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # Held, so that nothing else can listen there.
-        settings = {
-            "HF_ENDPOINT": endpoint or f"http://127.0.0.1:{closed.getsockname()[1]}",
-            "HF_HOME": str(home),
-            "HF_TOKEN": TOKEN,
-            "HF_HUB_DISABLE_XET": "1",
-            "HF_HUB_DISABLE_TELEMETRY": "1",
-            "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-        }
+        environment = client_environment(home, endpoint or f"http://127.0.0.1:{closed.getsockname()[1]}")
         command = [sys.executable, "-c", _CLIENT, *names]
-        done = subprocess.run(command, env=inherited | settings | variables, capture_output=True, text=True)
+        done = subprocess.run(command, env=environment | variables, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert TOKEN not in done.stdout
     return dict(zip(names, map(json.loads, done.stdout.splitlines()), strict=True))
