@@ -1,1 +1,1 @@
-pytest_plugins = ["fixtures.papers", "fixtures.framing", "fixtures.steering"]
+pytest_plugins = ["fixtures.framing.plugin", "fixtures.steering.plugin"]

@@ -9,9 +9,9 @@ from benchmarks.harness import Harness, agreement
 from benchmarks.measure import Timed, spread, timed
 from benchmarks.studies import bundled_testbed, framing_study, loaded, time_framing
 from benchmarks.table import Row
+from fixtures.framing.behaviour import defaults
+from fixtures.framing.testbed import abstract_prompts, answer_tokens, paired_prompts
 from mechkit.models.matmul import accelerable, accelerated
-from mechkit.studies.framing.behaviour import defaults
-from mechkit.studies.framing.testbed import abstract_prompts, answer_tokens, paired_prompts
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _TARGET = 2

@@ -5,6 +5,7 @@ import statistics
 from collections import defaultdict
 
 import torch
+from mechkit.studies.protocol import Protocol
 
 from benchmarks import standins
 from benchmarks.harness import BenchmarkError, Harness
@@ -19,12 +20,11 @@ from benchmarks.studies import (
     time_framing,
 )
 from benchmarks.table import Row, faster
-from fixtures.testbeds import bundled_tasks
-from mechkit.inputs.tasks import Task
-from mechkit.studies.protocol import Protocol
-from mechkit.studies.steering import sweep
-from mechkit.studies.steering.testbed import OneTask, split, steering_layers
-from mechkit.studies.steps import Study
+from fixtures.steering import sweep
+from fixtures.steering.inputs import bundled_tasks
+from fixtures.steering.tasks import Task
+from fixtures.steering.testbed import OneTask, split, steering_layers
+from mechkit import Study
 
 _FRAMING_SECONDS, _STEERING_SECONDS = 60, 20 * 60
 

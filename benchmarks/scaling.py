@@ -11,7 +11,7 @@ from benchmarks.harness import SMALL, Harness, agreement
 from benchmarks.measure import Timed
 from benchmarks.studies import bundled_testbed, framing_study, loaded, time_framing
 from benchmarks.table import Row, size
-from mechkit.inputs.triplets import Triplet
+from fixtures.framing.triplets import Triplet
 
 _LAYERS = 4
 _TARGET = 12

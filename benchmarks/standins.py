@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from fixtures.testbeds import DATA
+from mechkit.studies.specimen import Specimen
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from fixtures.testbeds import DATA
+from fixtures.framing.inputs import MORAL_PROMPT
 from mechkit.engine.interface import Engine
 from mechkit.engine.start import start_engine
 from mechkit.methods.matching import Expected
 from mechkit.methods.spelling import Speller
 from mechkit.models.shape import Shape, load_config, shape_of
-from mechkit.studies.framing.testbed import MORAL_PROMPT
-from mechkit.studies.specimen import Specimen
 
 _SIZES = (
     "num_hidden_layers",

@@ -6,6 +6,9 @@ from typing import Any, TypedDict
 from unittest import mock
 
 import torch
+from mechkit.studies import primitives
+from mechkit.studies.protocol import Protocol
+from mechkit.studies.specimen import Specimen
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -13,14 +16,11 @@ from benchmarks.harness import MATMULS, SMALL, BenchmarkError, Harness
 from benchmarks.measure import Timed, timed
 from benchmarks.studies import PAPER, TINY, loaded
 from benchmarks.table import Row, faster
-from fixtures.testbeds import bundled_tasks
+from fixtures.steering import sweep
+from fixtures.steering.inputs import bundled_tasks
+from fixtures.steering.testbed import OneTask, split, steering_layers
+from mechkit import Study
 from mechkit.methods.matching import Expected
-from mechkit.studies import primitives
-from mechkit.studies.protocol import Protocol
-from mechkit.studies.specimen import Specimen
-from mechkit.studies.steering import sweep
-from mechkit.studies.steering.testbed import OneTask, split, steering_layers
-from mechkit.studies.steps import Study
 
 _INPUTS = 16
 # Layers 5, 15 and 25 of 30. Their mean is the whole grid's, as it must be: later layers cost mechkit less.

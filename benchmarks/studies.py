@@ -9,19 +9,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measure import Timed, timed
 from fixtures.measurement import MEASUREMENTS
-from fixtures.testbeds import DATA, bundled_triplets
-from mechkit.errors import NotApplicable
-from mechkit.inputs.triplets import read_contrasts
-from mechkit.models.devices import Placement
-from mechkit.store.store import Store
+from fixtures.testbeds import DATA
 from mechkit.studies.bench import Bench
-from mechkit.studies.framing.behaviour import shift
-from mechkit.studies.framing.testbed import Framing, Testbed, checked_prompts
 from mechkit.studies.protocol import PROFILES, Protocol
 from mechkit.studies.specimen import Specimen
-from mechkit.studies.steps import Step, Study
+from mechkit.studies.steps import Step
+
+from benchmarks.measure import Timed, timed
+from fixtures.framing.behaviour import shift
+from fixtures.framing.inputs import Testbed, bundled_triplets
+from fixtures.framing.testbed import Framing, checked_prompts
+from fixtures.framing.triplets import read_contrasts
+from mechkit import Study
+from mechkit.errors import NotApplicable
+from mechkit.models.devices import Placement
+from mechkit.store.store import Store
 
 PAPER = PROFILES["paper"]
 TINY = dataclasses.replace(

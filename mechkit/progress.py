@@ -8,6 +8,8 @@ from tqdm import tqdm
 
 from mechkit.paths import as_text
 
+__all__ = ["notice", "track"]
+
 T = TypeVar("T")
 
 _stream: TextIO | None = None
@@ -27,6 +29,7 @@ def printable(text: str) -> str:
 
 
 def notice(message: str) -> None:
+    """One line for the user, at once."""
     if _stream is not None:
         tqdm.write(f"\n{printable(message)}", file=_stream)
         _stream.flush()

@@ -12,13 +12,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from mechkit.studies.protocol import CHOICES
 
 import mechkit
 from mechkit import cli
 from mechkit.cli import packaged
 from mechkit.plugin.expect import Expectation
 from mechkit.plugin.options import OPTIONS
-from mechkit.studies.protocol import CHOICES
 from tests.harness import ROOT
 
 SNAPSHOT = Path(__file__).with_name("promises.txt")

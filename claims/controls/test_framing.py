@@ -1,10 +1,10 @@
 """Controls for the framing claims."""
 
-from claims.gates import SHIFT
+from claims.framing.gates import SHIFT
+from fixtures.framing.alignment import PermutedAlignment
+from fixtures.framing.behaviour import AnswerMass, Shift
+from fixtures.framing.decoding import PermutedProbe, Surface
 from mechkit import Expect, claim
-from mechkit.studies.framing.alignment import PermutedAlignment
-from mechkit.studies.framing.behaviour import AnswerMass, Shift
-from mechkit.studies.framing.decoding import PermutedProbe, Surface
 
 
 @claim(

@@ -1,9 +1,9 @@
 """Controls for the steering claims."""
 
-from claims.gates import LENS_READS
-from claims.tolerances import ALL_TASKS, ONE_TASK
+from claims.steering.gates import LENS_READS
+from claims.steering.tolerances import ALL_TASKS, ONE_TASK
+from fixtures.steering.cells import Cells
 from mechkit import Expect, claim
-from mechkit.studies.steering.cells import Cells
 
 
 @claim(

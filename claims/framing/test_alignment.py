@@ -3,10 +3,10 @@
 import math
 
 from claims.framing import PAPER
-from claims.gates import REAL_PEAK
+from claims.framing.gates import REAL_PEAK
+from fixtures.framing.across import Checkpoints
+from fixtures.framing.alignment import Alignment, PermutedAlignment
 from mechkit import Expect, claim
-from mechkit.studies.framing.across import Checkpoints
-from mechkit.studies.framing.alignment import Alignment, PermutedAlignment
 
 
 @claim(

@@ -1,10 +1,10 @@
 """Does the framing move the answer?"""
 
 from claims.framing import PAPER
-from claims.gates import SHIFT
+from claims.framing.gates import SHIFT
+from fixtures.framing.across import Checkpoints
+from fixtures.framing.behaviour import Defaults, Shift
 from mechkit import Expect, claim
-from mechkit.studies.framing.across import Checkpoints
-from mechkit.studies.framing.behaviour import Defaults, Shift
 
 SMALLEST_SHIFT = 0.36
 """A tenth of the smallest shift in Table 6."""

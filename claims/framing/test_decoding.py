@@ -3,9 +3,9 @@
 import pytest
 
 from claims.framing import PAPER
-from claims.gates import SHIFT
+from claims.framing.gates import SHIFT
+from fixtures.framing.decoding import Lens, PermutedProbe, Probe
 from mechkit import Expect, claim
-from mechkit.studies.framing.decoding import Lens, PermutedProbe, Probe
 
 _NULL = "p < 0.05 against the peak with labels swapped at random"
 _says_which_test = pytest.mark.usefixtures("_wording_note")

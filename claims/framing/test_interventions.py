@@ -1,15 +1,14 @@
 """Does the model use the framing? Patches, subspaces and heads."""
 
 from claims.framing import PAPER
-from claims.gates import REAL_PEAK, SHIFT
-from mechkit import Expect, claim
-from mechkit.methods.estimate import Estimate
-from mechkit.studies.framing.alignment import Alignment
-from mechkit.studies.framing.base_use import BaseAblations
-from mechkit.studies.framing.behaviour import Shift
-from mechkit.studies.framing.heads import HeadAblation, HeadMap, HeldOutWriters
-from mechkit.studies.framing.patching import Patching
-from mechkit.studies.framing.subspace import Subspace
+from claims.framing.gates import REAL_PEAK, SHIFT
+from fixtures.framing.alignment import Alignment
+from fixtures.framing.base_use import BaseAblations
+from fixtures.framing.behaviour import Shift
+from fixtures.framing.heads import HeadAblation, HeadMap, HeldOutWriters
+from fixtures.framing.patching import Patching
+from fixtures.framing.subspace import Subspace
+from mechkit import Estimate, Expect, claim
 
 
 @claim(

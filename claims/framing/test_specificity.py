@@ -1,9 +1,9 @@
 """Is the pathway general in what it writes, and specific in what it reads?"""
 
 from claims.framing import PAPER
-from claims.gates import REAL_PEAK, SHIFT
+from claims.framing.gates import REAL_PEAK, SHIFT
+from fixtures.framing.specificity import Readouts, Sentiment
 from mechkit import Expect, claim
-from mechkit.studies.framing.specificity import Readouts, Sentiment
 
 
 @claim(

@@ -1,6 +1,6 @@
 """What the framing claims add up to. Related claims follow the order of the paper's sections."""
 
-from claims.gates import REAL_PEAK, SHIFT
+from claims.framing.gates import REAL_PEAK, SHIFT
 from mechkit import thesis
 
 PAPER = "Decoded but Unused"

@@ -1,13 +1,13 @@
 """Can what steers be read? A cell is a checkpoint and a task; SAND is steerable and not decodable."""
 
-from claims.gates import LENS_READS, VECTORS_STEER
 from claims.steering import PAPER
-from claims.tolerances import ALL_TASKS, BEST_TEMPLATE, ONE_TASK
+from claims.steering.gates import LENS_READS, VECTORS_STEER
+from claims.steering.tolerances import ALL_TASKS, BEST_TEMPLATE, ONE_TASK
+from fixtures.steering.cells import Cells
+from fixtures.steering.dialect import Dialects
+from fixtures.steering.tuned import TunedLens
+from fixtures.steering.vocabulary import StrongVectors, Vocabulary
 from mechkit import Expect, claim
-from mechkit.studies.steering.cells import Cells
-from mechkit.studies.steering.dialect import Dialects
-from mechkit.studies.steering.tuned import TunedLens
-from mechkit.studies.steering.vocabulary import StrongVectors, Vocabulary
 
 
 def _note_the_control(cells: Cells, expect: Expect) -> None:

@@ -1,10 +1,10 @@
 """Do function vectors steer?"""
 
-from claims.gates import VECTORS_STEER
 from claims.steering import PAPER
-from claims.tolerances import ALL_TASKS, ONE_TASK
+from claims.steering.gates import VECTORS_STEER
+from claims.steering.tolerances import ALL_TASKS, ONE_TASK
+from fixtures.steering.cells import Cells
 from mechkit import Estimate, Expect, claim
-from mechkit.studies.steering.cells import Cells
 
 
 @claim(

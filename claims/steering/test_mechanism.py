@@ -1,10 +1,10 @@
 """What does a vector do inside the model? A delta is the lens's top-10 after steering minus before."""
 
-from claims.gates import VECTORS_STEER
 from claims.steering import PAPER
-from claims.tolerances import ONE_TASK
+from claims.steering.gates import VECTORS_STEER
+from claims.steering.tolerances import ONE_TASK
+from fixtures.steering.cells import Cells
 from mechkit import Expect, claim
-from mechkit.studies.steering.cells import Cells
 
 
 @claim(

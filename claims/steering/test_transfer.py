@@ -1,12 +1,12 @@
 """Does a vector work on other templates, and does its geometry say so?"""
 
-from claims.gates import VECTORS_STEER
 from claims.steering import PAPER
-from claims.tolerances import ALL_TASKS, ONE_TASK
+from claims.steering.gates import VECTORS_STEER
+from claims.steering.tolerances import ALL_TASKS, ONE_TASK
+from fixtures.steering.cells import Cells
+from fixtures.steering.geometry import Geometry
+from fixtures.steering.transfer import Transfer
 from mechkit import Expect, claim
-from mechkit.studies.steering.cells import Cells
-from mechkit.studies.steering.geometry import Geometry
-from mechkit.studies.steering.transfer import Transfer
 
 
 @claim(

@@ -1,6 +1,6 @@
 """What the steering claims add up to. Related claims follow the order of the paper's sections."""
 
-from claims.gates import VECTORS_STEER
+from claims.steering.gates import VECTORS_STEER
 from mechkit import thesis
 
 PAPER = "Steerable but Not Decodable"

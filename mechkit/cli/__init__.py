@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from mechkit.cli import audit, cache, listing, reports
 from mechkit.errors import InputError, MechkitError
+from mechkit.plugin.options import options_of_papers
 
 # pytest's codes, for every subcommand.
 INTERRUPTED, USAGE_ERROR = 2, 4
@@ -50,7 +51,8 @@ def _run(words: list[str]) -> int:
     )
     parser.add_argument("--version", action="store_true", help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (audit, listing, reports, cache):
+    audit.add_commands(commands, options_of_papers(with_installed=True) if words[:1] == ["audit"] else ())
+    for module in (listing, reports, cache):
         module.add_commands(commands)
 
     if words[:1] == ["audit"]:  # It alone has a use for arguments that it does not know.

@@ -8,7 +8,6 @@ import textwrap
 from typing import TYPE_CHECKING, Any
 
 from mechkit.cli import packaged
-from mechkit.models.registry import CHECKPOINTS
 
 if TYPE_CHECKING:
     from mechkit.plugin.claim import Claim
@@ -28,13 +27,12 @@ _JUDGED_ON = {
     "all": "all checkpoints together",
     "all_audited": "all audited checkpoints together",
 }
-_GROUPS = ("framing", "steering", "controls")
 
 _INTRODUCTION = """\
 <!-- Generated: mechkit list --markdown > docs/claims.md -->
 # The claims
 
-`-k CLAIM-ID` runs one claim, and `-m framing`, `-m steering` or `-m controls` a group. The rule decides the
+`-k CLAIM-ID` runs one claim, and `-m PAPER` or `-m controls` those whose ids begin so. The rule decides the
 verdict, and the published figure stands beside it. A claim whose [gate](verdicts.md#gates) is not met is
 `n/a`."""
 
@@ -51,7 +49,7 @@ def add_commands(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    claims = sorted(packaged.claims(), key=lambda claim: [*_GROUPS, claim.group].index(claim.group))
+    claims = packaged.claims()
     print(_markdown(claims) if arguments.markdown else _text(claims))
     return 0
 
@@ -109,9 +107,11 @@ def _about(thesis: Thesis) -> str:
 
 
 def _terms(claims: list[Claim]) -> list[str]:
+    from mechkit.papers.finding import known_papers
     from mechkit.report.theses import terms_in
 
-    return terms_in(packaged.terms(), (f"{claim.statement} {claim.rule}" for claim in claims))
+    terms = {term: text for paper in known_papers() for term, text in paper._terms.items()}
+    return terms_in(terms, (f"{claim.statement} {claim.rule}" for claim in claims))
 
 
 def _details(claim: Claim) -> dict[str, str]:
@@ -125,10 +125,12 @@ def _details(claim: Claim) -> dict[str, str]:
 
 
 def _checkpoints() -> Table:
+    from mechkit.papers.finding import known_papers
     from mechkit.report.wording import Table
 
     rows = []
-    for entry in CHECKPOINTS.values():
-        named = [f"{start}*" if start.endswith(".") else start for start in entry.claims]
-        rows.append([entry.name, entry.family, entry.base or "", ", ".join(named)])
+    for paper in known_papers():
+        for entry in paper._checkpoints:
+            named = [start or f"{paper.name}.*" for start in entry.claims]
+            rows.append([entry.name, entry.family, entry.base or "", ", ".join(named)])
     return Table(["checkpoint", "family", "base", "claims"], rows)

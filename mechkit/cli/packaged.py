@@ -1,54 +1,68 @@
-"""The packaged claims: where they are, what they say, and running them from any folder."""
+"""The claims that the `mechkit` command knows: where they are, what they say, and running them."""
 
 from __future__ import annotations
 
 import importlib
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from mechkit.errors import InputError
+from mechkit.paths import as_path, as_text
+
 if TYPE_CHECKING:
     from mechkit.plugin.claim import Claim
 
-_PACKAGE = Path(__file__).parents[1]
-ROOT = _PACKAGE / "_suite" if (_PACKAGE / "_suite").is_dir() else _PACKAGE.parent
-"""Holds `conftest.py`, `claims/` and `fixtures/`: a folder of the wheel, or else the checkout."""
 
-
-def run_pytest(arguments: Sequence[str]) -> int:
-    """The working directory stays the user's, and with it the meaning of every relative path."""
+def run_pytest(arguments: Sequence[str], suite: str | None = None) -> int:
+    """The bundled and the installed papers, or else `suite`. Relative paths stay the user's."""
     import pytest
 
-    own = ["-c", str(Path(__file__).with_name("pytest.ini")), f"--rootdir={ROOT}", f"--confcutdir={ROOT}"]
+    from mechkit.papers.finding import ROOT, installed, place_of
+    from mechkit.plugin.activation import PROGRAM
+
+    if suite is None:
+        modules = installed()
+        root, paths = ROOT, [ROOT / "claims", *map(place_of, modules)]
+        plugins = [word for module in modules for word in ("-p", module.__name__)]
+    elif (path := as_path(suite).expanduser().resolve()).exists():
+        root, paths, plugins = path if path.is_dir() else path.parent, [path], []
+    else:
+        raise InputError(f"--suite {suite}: no such folder or file; name one that holds claims")
+    program = ["mechkit", "audit", *([f"--suite={as_text(suite)}"] if suite else [])]
+    own = ["-c", str(Path(__file__).with_name("pytest.ini")), f"--rootdir={root}", f"--confcutdir={root}"]
+    own += [*plugins, f"{PROGRAM}={shlex.join(program)}"]
     hidden = {
         name: os.environ.pop(name) for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS") if name in os.environ
     }
     try:
-        return int(pytest.main([str(ROOT / "claims"), *own, *arguments]))
+        return int(pytest.main([*map(str, dict.fromkeys(paths)), *own, *arguments]))
     finally:
         os.environ.update(hidden)
 
 
 def claims() -> list[Claim]:
     """In the order of a report."""
+    from mechkit.papers.finding import ROOT, installed, place_of
     from mechkit.plugin.claim import claim_among
 
-    names = [path.relative_to(ROOT).with_suffix("").parts for path in (ROOT / "claims").rglob("test_*.py")]
-    modules = [_imported(".".join(name)) for name in sorted(names)]
-    tests = [test for module in modules for name, test in vars(module).items() if name.startswith("test_")]
-    return [claim for test in tests if (claim := claim_among(getattr(test, "pytestmark", ())))]
+    modules = _test_modules(ROOT / "claims", "claims")
+    for module in installed():
+        modules += _test_modules(place_of(module), module.__package__) if module.__package__ else [module]
+    tests = [test for module in modules for name, test in vars(module).items() if name.startswith("test")]
+    return list(dict.fromkeys(c for test in tests if (c := claim_among(getattr(test, "pytestmark", ())))))
 
 
-def terms() -> dict[str, str]:
-    return dict(_imported("fixtures.wording").TERMS)
-
-
-def _imported(name: str) -> ModuleType:
-    sys.path.insert(0, str(ROOT))
+def _test_modules(folder: Path, package: str) -> list[ModuleType]:
+    files = sorted({*folder.rglob("test_*.py"), *folder.rglob("*_test.py")})
+    names = [".".join([package, *file.relative_to(folder).with_suffix("").parts]) for file in files]
+    above = str(folder.parents[package.count(".")])
+    sys.path.insert(0, above)
     try:
-        return importlib.import_module(name)
+        return [importlib.import_module(name) for name in names]
     finally:
-        sys.path.remove(str(ROOT))
+        sys.path.remove(above)

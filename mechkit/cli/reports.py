@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mechkit.cli import packaged
-from mechkit.cli.audit import add_options, plugin_arguments
+from mechkit.cli.audit import add_options, add_suite, plugin_arguments
 from mechkit.errors import InputError
 from mechkit.paths import as_text
 from mechkit.plugin.options import OPTIONS, read_settings
@@ -44,6 +44,7 @@ def add_commands(commands: Any) -> None:
     summary = "join the reports of several runs into one"
     parser = commands.add_parser("merge", help=summary, description=f"{summary.capitalize()}.", epilog=_MERGE)
     parser.add_argument("shards", nargs="+", metavar="REPORT", help="a claims.json, or its folder")
+    add_suite(parser)
     add_options(parser, [o for o in OPTIONS if o.name in ("report", "save", "compare", "guard")])
     parser.set_defaults(run=merge)
 
@@ -73,4 +74,6 @@ def merge(arguments: argparse.Namespace) -> int:
     joined = join({path: load_report(path) for path in arguments.shards})
     with tempfile.TemporaryDirectory() as folder:
         save_report(joined, Path(folder))
-        return packaged.run_pytest([f"{FROM_REPORT}={folder}", *plugin_arguments(arguments), "-qq"])
+        return packaged.run_pytest(
+            [f"{FROM_REPORT}={folder}", *plugin_arguments(arguments), "-qq"], arguments.suite
+        )

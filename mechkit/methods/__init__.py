@@ -1,1 +1,46 @@
-"""Statistics, probes, lenses and geometry. Arrays in, numbers out; nothing here knows a model or a paper."""
+"""Statistics, probes and geometry: arrays in, numbers out. The names in `__all__` are public."""
+
+from typing import TYPE_CHECKING, Any
+
+from mechkit.exports import exported
+
+if TYPE_CHECKING:
+    from mechkit.methods.estimate import ratio
+    from mechkit.methods.geometry import unit
+    from mechkit.methods.mlp_probe import mlp_top_k
+    from mechkit.methods.probes import held_out_margins
+    from mechkit.methods.stats import (
+        bootstrap,
+        bootstrap_ratio,
+        correlation,
+        mean_difference,
+        permutation_p,
+        r_squared,
+        rng_for,
+        share,
+        sign_flips,
+    )
+
+__all__ = [
+    "bootstrap",
+    "bootstrap_ratio",
+    "correlation",
+    "held_out_margins",
+    "mean_difference",
+    "mlp_top_k",
+    "permutation_p",
+    "r_squared",
+    "ratio",
+    "rng_for",
+    "share",
+    "sign_flips",
+    "unit",
+]
+
+
+def __getattr__(name: str) -> Any:
+    return exported(__name__, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -27,12 +27,6 @@ def principal_directions(rows: Tensor, rank: int) -> Tensor:
     return signed
 
 
-def first_component_share(rows: Tensor) -> float | None:
-    """The share of the variance of `rows` [n, width] on its first principal axis; None if there is none."""
-    variances = torch.linalg.svdvals(_centred(rows)) ** 2
-    return float(variances[0] / variances.sum()) if variances.sum() > 0 else None
-
-
 def orthogonalised(basis: Tensor, direction: Tensor) -> Tensor:
     """Orthonormal rows that span `basis` [rank, width] once `direction` [width] is removed from it."""
     basis, direction = as_tensor(basis, "basis"), as_tensor(direction, "direction")

@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from mechkit.errors import MechkitError, is_out_of_memory
-from mechkit.methods.lenses import hits
 from mechkit.progress import notice
 
 EPOCHS = 30
@@ -83,7 +82,8 @@ def mlp_top_k(
                     "free some, or pass --claims-profile=quick"
                 )
         top.append(found)
-    return hits(torch.cat(top), test_targets.cpu()).double().mean(1).tolist()
+    hits = (torch.cat(top)[..., :, None] == test_targets.cpu()[..., None, :]).flatten(-2).any(-1)
+    return hits.double().mean(1).tolist()
 
 
 def _draw(rows: int, width: int, hidden: int, classes: int, seed: int) -> _Draws:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mechkit.arrays import as_plain, as_tensor
 from mechkit.errors import InputError
-from mechkit.methods.logistic import NUMBERS_AT_ONCE, Dense, fitted_logits, held_out_logits
+from mechkit.methods.logistic import NUMBERS_AT_ONCE, Dense, Sparse, fitted_logits, held_out_logits
 
 
 def probe_accuracy(
@@ -40,7 +40,16 @@ def held_out_margins(
     c: float,
     scale: str,
 ) -> Tensor:
-    """[layers, rows]: each row's logit under the probe that did not see its group."""
+    """[layers, rows]: each row's logit under the probe that did not see its group.
+
+    As for `probe_accuracy`, with `labels` of 0 and 1 and numbers for `groups`. `features` may also be one
+    scipy sparse matrix [rows, width] whose rows have about unit length, which counts as one layer.
+    """
+    if hasattr(features, "tocsr"):
+        y, fold = torch.tensor(labels).double(), torch.tensor(groups).unique(return_inverse=True)[1]
+        if scale != "none" or not features.shape[0] == len(y) == len(fold):
+            raise InputError("sparse features take scale='none', and a label and a group for each row")
+        return held_out_logits(Sparse(features), y, fold, c)
     if features.device.type == "mps":
         features = features.cpu()  # It has no fp64.
     y = torch.as_tensor(labels, device=features.device).double()

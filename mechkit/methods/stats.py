@@ -52,18 +52,6 @@ def bootstrap(
     return Estimate(value, (min(low, value), max(high, value)), n, unit=unit)
 
 
-def bootstrap_ratio(numerators: ArrayLike, denominators: ArrayLike, *, seed: int = 42) -> Quantity:
-    """mean(numerators) / mean(denominators) of paired rows [n]; no interval if a resample's sign flips."""
-    top, bottom = _vector(numerators), _vector(denominators)
-    if bottom.mean() == 0:
-        return Undefined("it is a ratio over an effect of 0")
-    resampled = [(top[rows].mean(1), bottom[rows].mean(1)) for rows in _resampled(len(top), seed, RESAMPLES)]
-    tops, bottoms = np.concatenate(resampled, axis=1)
-    stable = np.mean(bottoms * bottom.mean() > 0) > 0.975
-    interval = _percentiles(tops[bottoms != 0] / bottoms[bottoms != 0]) if stable else None
-    return Estimate(float(top.mean() / bottom.mean()), interval, len(top))
-
-
 def sign_flip_p(values: ArrayLike, *, seed: int = 42, resamples: int = RESAMPLES) -> float:
     """Two-sided p that paired differences [n] have mean 0. Exact where 2**n is below `resamples`."""
     x = _vector(values)
@@ -110,6 +98,18 @@ def correlation(x: ArrayLike, y: ArrayLike, of: str, *, minimum: int = 5, ranks:
     return Estimate(float(result.statistic), interval, n, float(result.pvalue))  # type: ignore[arg-type]
 
 
+def bootstrap_ratio(numerators: ArrayLike, denominators: ArrayLike, *, seed: int = 42) -> Quantity:
+    """mean(numerators) / mean(denominators) of paired rows [n]; no interval if a resample's sign flips."""
+    top, bottom = _vector(numerators), _vector(denominators)
+    if bottom.mean() == 0:
+        return Undefined("it is a ratio over an effect of 0")
+    resampled = [(top[rows].mean(1), bottom[rows].mean(1)) for rows in _resampled(len(top), seed, RESAMPLES)]
+    tops, bottoms = np.concatenate(resampled, axis=1)
+    stable = np.mean(bottoms * bottom.mean() > 0) > 0.975
+    interval = _percentiles(tops[bottoms != 0] / bottoms[bottoms != 0]) if stable else None
+    return Estimate(float(top.mean() / bottom.mean()), interval, len(top))
+
+
 def mean_difference(first: ArrayLike, second: ArrayLike, of: str) -> Quantity:
     """mean(first) - mean(second) of independent groups, by Student's t."""
     from scipy import stats
@@ -132,12 +132,6 @@ def r_squared(target: ArrayLike, *predictors: ArrayLike) -> float:
     design = np.column_stack([np.ones_like(y), *map(_vector, predictors)])
     residual = y - design @ np.linalg.lstsq(design, y)[0]
     return float(1 - residual.var() / y.var())
-
-
-def held_out_halves(n: int, seed: int) -> tuple[list[int], list[int]]:
-    """Rows to choose on and rows to score on."""
-    order = rng_for(seed, "held out").permutation(n).tolist()
-    return sorted(order[: n // 2]), sorted(order[n // 2 :])
 
 
 def _resampled(n: int, seed: int, resamples: int) -> Iterator[NDArray[np.int64]]:

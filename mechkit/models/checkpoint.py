@@ -78,6 +78,11 @@ class Checkpoint:
         return [digest(one, base) for n, one in enumerate(own, 1) for base in bases[: MOST_GUESSES // n]]
 
     @property
+    def weights(self) -> "Checkpoint":
+        """The one that holds the whole model: this one, unless it is an adapter."""
+        return self.adapts or self
+
+    @property
     def awaits_download(self) -> bool:
         return self.repo is not None and not any(self.folder.glob("*.safetensors"))
 

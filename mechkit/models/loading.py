@@ -25,7 +25,7 @@ _BLOCK_WEIGHT = re.compile(r"\b(layers|h|blocks)\.\d+\..*(\.weight|proj\.bias)$"
 
 def load_model(checkpoint: Checkpoint, placement: Placement) -> Any:
     """The language model in evaluation mode, with an adapter merged in and no vision tower."""
-    weights = checkpoint.adapts or checkpoint
+    weights = checkpoint.weights
     config = load_config(weights)
     folder = weights.fetch_weights()
     dtype = getattr(torch, placement.dtype)

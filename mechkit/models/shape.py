@@ -18,18 +18,13 @@ class Shape:
     context: int | None
     """The longest sequence that the model takes, where it states one."""
 
-    @property
-    def is_gemma3_34(self) -> bool:
-        """Whether the layer numbers of "Decoded but Unused" apply as printed."""
-        return self.model_type.startswith("gemma3") and self.layers == 34
-
 
 def load_config(checkpoint: Checkpoint) -> Any:
     """The transformers configuration of a causal language model; anything else is refused."""
     from transformers import AutoConfig
     from transformers.models.auto import configuration_auto, modeling_auto
 
-    checkpoint = checkpoint.adapts or checkpoint
+    checkpoint = checkpoint.weights
     folder = checkpoint.fetch_text_files()
     stated = read_config(folder / "config.json")
     model_type = stated.get("model_type")

@@ -23,7 +23,7 @@ _FIXED_CLOCK = (
 )
 _OPEN_THINKING = re.compile(r"<think>\s*$")
 _ANCHOR = "Answer:"
-# The steering study asks for its many short prompts again and again.
+# A sweep asks for its many short prompts again and again.
 _SHORT_TEXT = 128
 
 
@@ -88,10 +88,6 @@ class Tokens:
         self._refuse_control_tokens(text)
         return self._fitting(self._encode(self._render(text)), text)
 
-    def chat_ends_in_whitespace(self) -> bool:
-        """Whether an answer follows the chat template with no space of its own."""
-        return self._render("Hello")[-1].isspace()
-
     def continuation(self, text: str, *, after: str = _ANCHOR) -> Ids:
         """The tokens that `text` adds to `after`. Tokenised alone, it could gain or lose a space."""
         if not text.strip():
@@ -108,12 +104,8 @@ class Tokens:
         """The tokens of `text` at the start of a line."""
         return self.continuation(text, after=f"{_ANCHOR}\n")
 
-    def first_visible(self, ids: Ids) -> int:
-        """The first token that is more than a space, as before a digit in many vocabularies."""
-        return next((i for i in ids if self.tokenizer.decode([i]).strip()), ids[0])
-
-    def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
-        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+    def decode(self, sequences: Sequence[Sequence[int]], *, special: bool = False) -> list[str]:
+        options = {"skip_special_tokens": not special, "clean_up_tokenization_spaces": False}
         return [self.tokenizer.decode(list(ids), **options) for ids in sequences]
 
     def texts(self) -> list[str]:

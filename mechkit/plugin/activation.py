@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,8 +11,7 @@ import pytest
 
 from mechkit.errors import MechkitError
 from mechkit.paths import as_path
-from mechkit.plugin.options import OPTIONS, project_file, read_settings
-from mechkit.plugin.suite import SUITE, Suite
+from mechkit.plugin.options import project_file, read_settings
 
 if TYPE_CHECKING:
     from mechkit.plugin.collection import Collection
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 FROM_REPORT = "--claims-from-report"
 """How `mechkit merge` has the claims across checkpoints judged. Not for users."""
+PROGRAM = "--claims-program"
+"""The `mechkit` command that started this run, as words of a shell. Not for users."""
 
 
 class Session(NamedTuple):
@@ -27,18 +30,30 @@ class Session(NamedTuple):
     reporting: Reporting
 
 
+REGISTERED = pytest.StashKey[set[str]]()
+"""The options that users can give."""
 _STATE = pytest.StashKey["Session | str"]()
 
 
 def given_options(config: pytest.Config) -> dict[str, Any]:
-    values = {option.attribute: config.getoption(f"--claims-{option.name}") for option in OPTIONS}
-    return {name: value for name, value in values.items() if value is not None}
+    """By name. Papers' options count too, as they are registered under the same prefix."""
+    named = ((name.replace("_", "-"), value) for name, value in vars(config.option).items())
+    return {
+        name.removeprefix("claims-"): value
+        for name, value in named
+        if f"--{name}" in config.stash.get(REGISTERED, ()) and value is not None
+    }
+
+
+def declares_papers() -> bool:
+    """Without importing anything."""
+    return bool(getattr(sys.modules.get("mechkit.papers.paper"), "DECLARED", None))
 
 
 def may_hold_claims(config: pytest.Config) -> bool:
     """What can be known without collecting."""
     in_project = project_file(config.invocation_params.dir, config.rootpath)
-    return bool(given_options(config) or SUITE in config.stash or in_project)
+    return bool(given_options(config) or declares_papers() or in_project)
 
 
 def guards_by_default(config: pytest.Config) -> bool:
@@ -79,7 +94,6 @@ def _start(config: pytest.Config) -> Session:
     settings = read_settings(given_options(config), directory, config.rootpath)
     run = Run(
         settings,
-        config.stash.get(SUITE, Suite),
         program=_program(config, directory),
         mark_expression=config.getoption("markexpr"),
         merged=load_report(merged) if merged else None,
@@ -97,6 +111,21 @@ def _start(config: pytest.Config) -> Session:
 
 def _program(config: pytest.Config, directory: Path) -> list[str]:
     """How to reach these claims again."""
-    if SUITE not in config.stash:
+    from mechkit.papers.finding import ROOT
+
+    if program := config.getoption(PROGRAM):
+        return shlex.split(program)
+    if config.rootpath != ROOT:
         return ["pytest"]
-    return ["pytest", "claims/"] if config.rootpath == directory else ["mechkit", "audit"]
+    return ["pytest", "claims/"] if directory == ROOT else ["mechkit", "audit"]
+
+
+def register_markers(config: pytest.Config) -> None:
+    from mechkit.papers.finding import known_papers
+    from mechkit.plugin.selection import CONTROLS
+
+    known = {line.partition(":")[0] for line in config.getini("markers")}
+    words = [word for p in known_papers() for word in (p.name, *(each.family for each in p._checkpoints))]
+    for word in dict.fromkeys([*words, CONTROLS]):
+        if word not in known:
+            config.addinivalue_line("markers", f"{word}: selects some of mechkit's claims")

@@ -14,7 +14,7 @@ from mechkit.errors import InputError
 F = TypeVar("F", bound=Callable[..., Any])
 Scope = Literal["audited", "base", "pair", "each", "all", "all_audited"]
 MARK = "mechkit_claim"
-CASE_FIXTURE = "_mechkit_case"
+CASE_FIXTURE = "mechkit_trial"
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def claim(
     """Make a test a claim, with a verdict and a row in the report. Its docstring is the statement.
 
     `scope` says what it is judged on: every `audited` checkpoint; their `base`; each `pair`, through the
-    fixtures `subject` and `base`; or `each` of the two. (`all` and `all_audited` serve mechkit's own claims.)
+    fixtures `subject` and `base`; `each` of the two; or pooled, `all` or `all_audited` together.
     `checkpoint` is the subject where the run names none. `rule` describes the test for readers, and
     defaults to what `expect` was asked. `tolerance` is the least change of value that a guard counts.
 
@@ -82,7 +82,9 @@ def claim(
     if type(revision) is not int or revision < 1:
         raise InputError(f"claim {id}: the revision must be a whole number of at least 1, not {revision!r}")
     if scope not in get_args(Scope):
-        raise InputError(f"claim {id}: the scope {scope!r} is not audited, base, pair or each")
+        raise InputError(
+            f"claim {id}: the scope {scope!r} is not audited, base, pair, each, all or all_audited"
+        )
     if not all(isinstance(text, str | None) for text in (source, rule, checkpoint)):
         raise InputError(f"claim {id}: source, rule and checkpoint must be strings")
     if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):

@@ -9,9 +9,21 @@ import pytest
 from _pytest.mark.expression import Expression
 
 from mechkit.errors import InputError
+from mechkit.papers.finding import ROOT
+from mechkit.plugin.activation import PROGRAM
 from mechkit.plugin.claim import CASE_FIXTURE, claim_among
 from mechkit.plugin.gates import Gates
-from mechkit.plugin.items import CASE, ROW, blank_row, claim_of, has_row, involved, key_of, reads_base
+from mechkit.plugin.items import (
+    CASE,
+    ROW,
+    blank_row,
+    claim_of,
+    has_row,
+    involved,
+    key_of,
+    measurements_of,
+    reads_base,
+)
 from mechkit.plugin.manifest import Manifest
 from mechkit.plugin.run import Run
 from mechkit.plugin.selection import Case, Target
@@ -28,17 +40,18 @@ class Collection:
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
         run, claim = self._run, claim_among(metafunc.definition.iter_markers())
-        cases = run.subjects.cases(claim)
+        run.papers.refresh()
+        cases = run.selection.cases(claim)
         if claim and run.settings.stress:
             cases += [
                 dataclasses.replace(case, variation=variation)
                 for case in cases
                 if not case.out_of_scope
-                for variation in run.protocol.variations(run.suite.choices(metafunc.fixturenames, case))
+                for variation in run.papers.stresses(measurements_of(metafunc.definition), case)
             ]
 
         def marks(case: Case) -> list[pytest.MarkDecorator]:
-            return [getattr(pytest.mark, word) for word in run.subjects.marks(claim, case)] if claim else []
+            return [getattr(pytest.mark, word) for word in run.selection.marks(claim, case)] if claim else []
 
         metafunc.parametrize(
             CASE_FIXTURE, [pytest.param(c, id=c.id, marks=marks(c)) for c in cases], indirect=True
@@ -80,18 +93,23 @@ class Collection:
         self._record(self._collected, kept)
         for item in kept:
             if not item.stash[CASE].out_of_scope:
-                fixtures = getattr(item, "fixturenames", ())
-                self._run.preflight.need(involved(item), self._run.suite.data_kinds(fixtures))
-                self._run.suite.plan(fixtures, item.stash[CASE], functools.partial(self.gates.is_open, item))
+                measurements = measurements_of(item)
+                self._run.preflight.need(involved(item), {each.paper for each in measurements})
+                self._run.papers.plan(
+                    measurements, item.stash[CASE], functools.partial(self.gates.is_open, item)
+                )
+        ours = all(item.path.is_relative_to(ROOT / "claims") for item in session.items)
+        self._run.owns_process = ours or self._config.getoption(PROGRAM) is not None
 
     def _describe(self) -> None:
         claims = list(filter(None, map(claim_of, self._collected)))
         self.manifest.scopes = {claim.id: claim.scope for claim in claims}
         try:
+            self._run.check_papers()
             theses = theses_about(self.manifest.scopes)
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
-        reworded = self._run.suite.reworded
+        reworded = self._run.papers.reworded
         self.manifest.theses = [dataclasses.replace(t, statement=reworded(t.id, t.statement)) for t in theses]
         self._run.revision = max((claim.revision for claim in claims), default=1)
 
@@ -137,8 +155,9 @@ class Collection:
             if case.variation:  # So that `-k "not vary-seed"` leaves out a costly stress run.
                 item.extra_keyword_matches.add(f"vary-{case.variation.replace('=', '-')}")
             row = item.stash[ROW] = blank_row(claim, case, item)
+            papers = [each.paper for each in measurements_of(item)]
             row.statement, row.rule = (
-                self._run.suite.reworded(claim.id, t) for t in (row.statement, row.rule)
+                self._run.papers.reworded(claim.id, t, papers) for t in (row.statement, row.rule)
             )
 
     def _narrow_pool(self, item: pytest.Item) -> None:
@@ -156,7 +175,7 @@ class Collection:
 
     def _rank(self, item: pytest.Item) -> tuple[int, int, str, str]:
         """A base follows its tuned checkpoints, whose gates say what it must measure. Then come the pairs."""
-        case, targets = item.stash[CASE], self._run.subjects.targets
+        case, targets = item.stash[CASE], self._run.selection.targets
         if case.pooled:
             return len(targets) + 1, 0, case.subject, case.variation or ""
         target = case.targets[0]

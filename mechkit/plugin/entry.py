@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from mechkit.models.registry import FAMILIES
+from mechkit.errors import MechkitError
 from mechkit.paths import as_text
 from mechkit.plugin.activation import (
     FROM_REPORT,
+    PROGRAM,
+    REGISTERED,
     activate,
+    declares_papers,
     given_options,
     guards_by_default,
     may_hold_claims,
     refusal,
+    register_markers,
 )
 from mechkit.plugin.claim import CASE_FIXTURE, MARK
-from mechkit.plugin.options import OPTIONS
+from mechkit.plugin.options import OPTIONS, argparse_settings, options_of_papers
 
 if TYPE_CHECKING:
     from mechkit.plugin.reporting import Reporting
@@ -29,17 +34,36 @@ pytest_plugins = ["mechkit.plugin.fixtures"]
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("mechkit", "claims about a model's insides (write options with =)")
     for option in OPTIONS:
-        group.addoption(f"--claims-{option.name}", **option.for_argparse())
-    group.addoption(FROM_REPORT, help=argparse.SUPPRESS)
+        group.addoption(f"--claims-{option.name}", **argparse_settings(option))
+    for hidden in (FROM_REPORT, PROGRAM):
+        group.addoption(hidden, help=argparse.SUPPRESS)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None, None, None]:
+    """Papers bring options of their own, which are known once the first conftests are imported."""
+    yield
+    try:
+        wanted = declares_papers() or any(str(word).startswith("--claims-") for word in args)
+        of_papers = options_of_papers() if wanted else []
+    except MechkitError as error:
+        raise pytest.UsageError(str(error)) from None
+    for option in of_papers:
+        parser.getgroup("mechkit").addoption(f"--claims-{option.name}", **argparse_settings(option))
+    early_config.stash[REGISTERED] = {f"--claims-{option.name}" for option in (*OPTIONS, *of_papers)}
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{MARK}: set by mechkit's @claim")
-    for word in ("framing", "steering", "controls", *FAMILIES):
-        config.addinivalue_line("markers", f"{word}: selects some of mechkit's claims")
+    config.stash.setdefault(REGISTERED, {f"--claims-{option.name}" for option in OPTIONS})
+    if declares_papers():
+        register_markers(config)
     config.pluginmanager.register(_Waker(config))
     if given_options(config):
+        register_markers(config)
         activate(config)
         _refuse_bad_settings(config)
 
@@ -50,6 +74,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         # Another hook may just have made `base` or `subject` a parameter, and so no fixture of ours.
         metafunc.definition._fixtureinfo.prune_dependency_tree()
     if CASE_FIXTURE in metafunc.fixturenames and (session := activate(metafunc.config)):
+        register_markers(metafunc.config)
         session.collection.parametrize(metafunc)
 
 

@@ -144,7 +144,7 @@ class Gates:
             varied = [each for each in own if each.stash[CASE].variation == item.stash[CASE].variation]
             return varied or [each for each in own if not each.stash[CASE].variation]
 
-        twins = [each.name for each in self._run.subjects.targets if each.base == target]
+        twins = [each.name for each in self._run.selection.targets if each.base == target]
         for subjects in ([target.name], [ALL], [target.base.name] if target.base else twins):
             if groups := list(filter(None, map(on, subjects))):
                 return groups

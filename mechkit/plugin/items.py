@@ -2,6 +2,7 @@
 
 import pytest
 
+from mechkit.papers.paper import Measurement
 from mechkit.plugin.claim import CASE_FIXTURE, Claim, claim_among
 from mechkit.plugin.selection import Case, Target
 from mechkit.report.schema import Result
@@ -17,9 +18,21 @@ def claim_of(item: pytest.Item) -> Claim | None:
     return claim_among(item.iter_markers())
 
 
+def measurements_of(test: pytest.Item) -> list[Measurement]:
+    """Behind the papers' fixtures that it takes."""
+    info = getattr(test, "_fixtureinfo", None)
+    definitions = (
+        (each for name in info.names_closure for each in info.name2fixturedefs.get(name, ())) if info else ()
+    )
+    return [found for each in definitions if (found := getattr(each.func, "measurement", None))]
+
+
 def reads_base(item: pytest.Item) -> bool:
     claim = claim_of(item)
-    return bool(claim and claim.scope == "pair") or "base" in getattr(item, "fixturenames", ())
+    by_fixture = "base" in getattr(item, "fixturenames", ()) or any(
+        m.of == "base" for m in measurements_of(item)
+    )
+    return bool(claim and claim.scope == "pair") or by_fixture
 
 
 def involved(item: pytest.Item) -> list[Target]:
@@ -48,7 +61,8 @@ def blank_row(claim: Claim, case: Case, item: pytest.Function) -> Result:
         statement=claim.statement,
         source=claim.source,
         tolerance=claim.tolerance,
-        test=item.nodeid.partition("::")[0],
+        # An installed paper lies elsewhere on each machine.
+        test=item.nodeid.partition("::")[0] if item.path.is_relative_to(item.config.rootpath) else None,
         gates=[gate.claim for gate in claim.gates],
         reads_base=reads_base(item),
         revision=claim.revision,

@@ -4,7 +4,6 @@ import functools
 import re
 import textwrap
 from collections.abc import Generator
-from dataclasses import dataclass, field, replace
 
 import pytest
 from _pytest.runner import runtestprotocol
@@ -15,30 +14,11 @@ from mechkit.plugin.expect import Evidence, RuleNotMet, encodable
 from mechkit.plugin.gates import Gates
 from mechkit.plugin.items import CASE, ROW, UNSEEN, involved
 from mechkit.plugin.run import Run
-from mechkit.plugin.selection import Case, Target
+from mechkit.plugin.trial import Trial
 from mechkit.progress import printable
 from mechkit.report import wording
 from mechkit.report.compare import Guard
-from mechkit.report.schema import JUDGED, Change, Result, Rows, RunInfo, Unmet, Verdict
-from mechkit.studies.subject import Subject
-
-
-@dataclass
-class Trial:
-    """What the fixtures of one running claim share."""
-
-    run: Run
-    case: Case
-    claim_id: str | None = None
-    evidence: Evidence = field(default_factory=Evidence)
-    unmet: list[Unmet] = field(default_factory=list)
-    put_to: tuple[Target, ...] = ()
-    """The case's checkpoints, before its gates left any out."""
-
-    def subject(self, target: Target) -> Subject:
-        if not self.run.runs_models:
-            raise NotApplicable("this claim needs a model, and none is run")
-        return Subject(self.run.specimen(target))
+from mechkit.report.schema import JUDGED, Change, Result, Rows, RunInfo, Verdict
 
 
 class Message(BaseModel):
@@ -63,18 +43,18 @@ class Judging:
     def begin(self, item: pytest.Item) -> Trial:
         claim_id = item.stash[ROW].id if ROW in item.stash else None
         trial = item.stash[_TRIAL] = Trial(self._run, item.stash[CASE], claim_id)
+        case = item.stash[CASE]
         if self._run.runs_models:
-            self._run.preflight.require(trial.case.targets if trial.case.out_of_scope else involved(item))
-        if trial.case.out_of_scope:
-            raise NotApplicable(trial.case.out_of_scope)
-        passage = self._gates.passage(item, trial.case.targets)
+            self._run.preflight.require(case.targets if case.out_of_scope else involved(item))
+        if case.out_of_scope:
+            raise NotApplicable(case.out_of_scope)
+        passage = self._gates.passage(item, case.targets)
         if passage.error:
             raise MechkitError(passage.error)
-        trial.unmet, trial.put_to = passage.unmet, trial.case.targets
-        trial.case = replace(trial.case, targets=tuple(passage.passing))
+        trial._unmet, trial._targets = passage.unmet, tuple(passage.passing)
         if not passage.passing:
             raise NotApplicable(passage.reasons[0])
-        trial.evidence.notes += passage.notes
+        trial._evidence.notes += passage.notes
         return trial
 
     @pytest.hookimpl(tryfirst=True)
@@ -109,21 +89,21 @@ class Judging:
             return report
 
         trial = item.stash.get(_TRIAL, None) or Trial(self._run, item.stash[CASE])
-        result = _filled(item.stash[ROW], trial.evidence, verdict, reason)
-        result.unmet = trial.unmet
-        if trial.case.pooled:
-            result.pool = [target.name for target in trial.case.targets]
+        result = _filled(item.stash[ROW], trial._evidence, verdict, reason)
+        result.unmet = trial._unmet
+        if trial._case.pooled:
+            result.pool = [target.name for target in trial._targets]
         if isinstance(error, NotApplicable):
             result.settled_by = error.settled_by and encodable(str(error.settled_by))
         self._gates.record(item, result)
         if UNSEEN in item.stash:
             return report
         message = Message(
-            result=result, run=self._run.info(), variation=trial.case.variation, explained=explained
+            result=result, run=self._run.info(), variation=trial._case.variation, explained=explained
         )
         vars(report).pop("wasxfail", None)  # An xfail mark must not swallow an error.
-        if trial.case.variation is None:
-            message.tables = self._unsent(trial.evidence)
+        if trial._case.variation is None:
+            message.tables = self._unsent(trial._evidence)
             self._set_outcome(report, item, result, explained)
             properties = {"claim": result.id, "subject": result.subject, "verdict": result.verdict}
             item.user_properties += [*properties.items(), ("value", result.value), ("rule", result.rule)]
@@ -133,7 +113,7 @@ class Judging:
         else:
             report.outcome, report.longrepr = "passed", None  # A stress result never changes the exit code.
         vars(report)["mechkit"] = message.model_dump_json()
-        vars(report)["mechkit_status"] = "stressed" if trial.case.variation else result.verdict
+        vars(report)["mechkit_status"] = "stressed" if trial._case.variation else result.verdict
         return report
 
     @functools.cached_property

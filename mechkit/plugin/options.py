@@ -3,31 +3,46 @@
 import contextlib
 import os
 import tomllib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from mechkit.errors import InputError
+from mechkit.papers.parts import Option
 from mechkit.paths import as_path, as_text, is_utf8
 
 
-class Option(NamedTuple):
-    name: str
-    metavar: str | None
-    """None for a flag."""
-    help: str
-    repeatable: bool = False
-    choices: tuple[str, ...] | None = None
+def argparse_settings(option: Option) -> dict[str, Any]:
+    if option.metavar is None:
+        return {"action": "store_true", "default": None, "help": option.help}
+    action = "append" if option.repeatable else "store"
+    return {"action": action, "metavar": option.metavar, "help": option.help, "choices": option.choices}
 
-    @property
-    def attribute(self) -> str:
-        return self.name.replace("-", "_")
 
-    def for_argparse(self) -> dict[str, Any]:
-        if self.metavar is None:
-            return {"action": "store_true", "default": None, "help": self.help}
-        action = "append" if self.repeatable else "store"
-        return {"action": action, "metavar": self.metavar, "help": self.help, "choices": self.choices}
+def as_words(options: Iterable[Option], values: Mapping[str, Any]) -> list[str]:
+    """`values`, by name, as a command line for pytest."""
+    return [
+        f"--claims-{option.name}" + ("" if each is True else f"={each}")
+        for option in options
+        if (value := values.get(option.name)) not in (None, False)
+        for each in (value if option.repeatable else [value])
+    ]
+
+
+def options_of_papers(*, with_installed: bool = False) -> list[Option]:
+    """Importing the papers takes a moment, so this is for runs that have a use for them."""
+    from mechkit.papers.finding import installed, known_papers
+
+    if with_installed:
+        installed()
+    found = {option.name: (option, "mechkit") for option in OPTIONS}
+    for paper in known_papers():
+        for option in paper._options:
+            first, owner = found.setdefault(option.name, (option, paper.name))
+            if first != option:
+                raise InputError(f"{owner} and {paper.name} both have the option {option.name}; rename one")
+    return [option for option, _ in found.values() if option not in OPTIONS]
 
 
 OPTIONS = (
@@ -42,12 +57,10 @@ OPTIONS = (
         choices=("quick", "paper"),
     ),
     Option(
-        "triplets", "bundled|authors|PATH", "the framing data: ours, the authors' release, or a file or copy"
-    ),
-    Option("tasks", "PATH", "steering tasks: a file of task,input,output, or a folder with pairs.csv"),
-    Option("behaviour", "FILE", "a TOML file with another prompt, answers and pairs for the framing claims"),
-    Option(
-        "vary", "NAME=VALUE", "change one protocol choice, or protocol=released; repeatable", repeatable=True
+        "vary",
+        "NAME=VALUE",
+        "change one of a paper's choices, or several by a preset; repeatable",
+        repeatable=True,
     ),
     Option("stress", None, "also try each variation on the claims that it can affect"),
     Option("ungated", None, "also judge the claims whose gate is not met"),
@@ -61,7 +74,7 @@ OPTIONS = (
     Option("device", "DEVICE", "cpu, cuda, cuda:N or mps (default: cuda if there is one)"),
     Option("dtype", "DTYPE", "float32, bfloat16 or float16 (default: bfloat16 on CUDA, else float32)"),
 )
-_PATHS = ("tasks", "behaviour", "save", "compare", "report", "cache")
+_UNMEASURED = ("save", "compare", "guard", "report", "cache", "device")
 
 
 @dataclass(frozen=True)
@@ -71,9 +84,6 @@ class Settings:
     model: list[str] = field(default_factory=list)
     base: str | None = None
     profile: str | None = None
-    triplets: str | None = None
-    tasks: str | None = None
-    behaviour: str | None = None
     vary: list[str] = field(default_factory=list)
     stress: bool = False
     ungated: bool = False
@@ -87,6 +97,8 @@ class Settings:
     device: str | None = None
     dtype: str | None = None
     tolerances: dict[str, float] = field(default_factory=dict)
+    of_papers: dict[str, Any] = field(default_factory=dict)
+    """The papers' own options, by name."""
 
     def path(self, given: str) -> Path:
         return self.directory / as_path(given).expanduser()
@@ -99,23 +111,24 @@ class Settings:
 
     def as_arguments(self) -> list[str]:
         """The options that decide what is measured."""
-        words = []
-        for option in OPTIONS:
-            value = getattr(self, option.attribute)
-            if value and option.name not in ("save", "compare", "guard", "report", "cache", "device"):
-                values = value if option.repeatable else [value]
-                words += [f"--claims-{option.name}" + ("" if each is True else f"={each}") for each in values]
-        return words
+        own = {name.replace("_", "-"): value for name, value in vars(self).items()}
+        options = [option for option in OPTIONS if option.name not in _UNMEASURED]
+        return as_words(options + options_of_papers(), own | self.of_papers)
 
 
 def read_settings(given: dict[str, Any], directory: Path, root: Path | None = None) -> Settings:
-    """`given` are the command line's options, by attribute. They override those of `pyproject.toml`."""
+    """`given` are the command line's options, by name. They override those of `pyproject.toml`."""
     for name, value in given.items():
         if "" in (value if isinstance(value, list) else [value]):
-            raise InputError(f"--claims-{name.replace('_', '-')} is empty; give it a value after the =")
+            raise InputError(f"--claims-{name} is empty; give it a value after the =")
     given = {name: _as_text(name, value) for name, value in given.items()}
     file = project_file(directory, root)
-    settings = Settings(directory, **((_from_project(file, directory) if file else {}) | given))
+    values = (_from_project(file, directory) if file else {}) | given
+    own = {"tolerances", *(option.name for option in OPTIONS)}
+    of_papers = {name: value for name, value in values.items() if name not in own}
+    settings = Settings(
+        directory, of_papers=of_papers, **{n.replace("-", "_"): v for n, v in values.items() if n in own}
+    )
     if settings.saves_over_its_baseline and len(asked := {"save", "compare"} & given.keys()) == 1:
         # The command line says which of the two is meant this time.
         settings = replace(settings, save=None) if "compare" in asked else replace(settings, compare=None)
@@ -123,8 +136,9 @@ def read_settings(given: dict[str, Any], directory: Path, root: Path | None = No
         raise InputError("--claims-published runs no model; drop --claims-model and --claims-stress")
     if settings.base and not settings.model:
         raise InputError("--claims-base needs --claims-model, the checkpoint that was tuned from it")
-    if settings.behaviour and settings.triplets:
-        raise InputError("--claims-behaviour names its own pairs; drop --claims-triplets")
+    for option in options_of_papers() if of_papers else ():
+        if values.get(option.name) and (other := next(filter(values.get, option.excludes), None)):
+            raise InputError(f"--claims-{option.name} cannot go with --claims-{other}; drop one")
     return settings
 
 
@@ -161,6 +175,8 @@ def _from_project(file: Path, directory: Path) -> dict[str, Any]:
         if name == "tolerances":
             found[name] = _tolerances(value, where)
             continue
+        if name not in known:
+            known |= {option.name: option for option in options_of_papers(with_installed=True)}
         if (option := known.get(name)) is None:
             raise InputError(f"{where} is unknown; the keys are {', '.join(known)} and tolerances")
         values = value if option.repeatable and isinstance(value, list) else [value]
@@ -168,20 +184,25 @@ def _from_project(file: Path, directory: Path) -> dict[str, Any]:
         if any(type(v) is not kind or v == "" or v not in (option.choices or [v]) for v in values):
             raise InputError(f"{where} cannot be {value!r}; expected {option.metavar or 'true or false'}")
         if file.parent != directory and kind is str:
-            values = [as_text(file.parent / v) if _is_path(name, v, file.parent) else v for v in values]
-        found[option.attribute] = values if option.repeatable else values[0]
+            values = [as_text(file.parent / v) if _is_path(option, v, file.parent) else v for v in values]
+        found[option.name] = values if option.repeatable else values[0]
     return found
 
 
-def _is_path(name: str, value: str, folder: Path) -> bool:
-    may_be = name in ("model", "base", "triplets") and value not in ("bundled", "authors")
-    return not value.startswith("~") and (name in _PATHS or (may_be and (folder / as_path(value)).exists()))
+def _is_path(option: Option, value: str, folder: Path) -> bool:
+    """A checkpoint is one only if it is there, as it may be a hub id."""
+    forms = str(option.metavar).split("|")
+    if value.startswith("~") or value in forms:
+        return False
+    if option.name in ("model", "base"):
+        return (folder / as_path(value)).exists()
+    return not {"PATH", "FILE", "DIR"}.isdisjoint(forms)
 
 
 def _tolerances(table: Any, where: str, prefix: str = "") -> dict[str, float]:
     """An id written without quotes is a dotted key, which TOML reads as nested tables."""
     if not isinstance(table, dict):
-        raise InputError(f'{where} must be a table, such as {{ "framing.it-shift-positive" = 0.05 }}')
+        raise InputError(f'{where} must be a table, such as {{ "my.claim" = 0.05 }}')
     found: dict[str, float] = {}
     for key, value in table.items():
         if isinstance(value, dict):

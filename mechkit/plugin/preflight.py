@@ -4,26 +4,27 @@ from collections.abc import Callable, Iterable
 
 from mechkit import progress
 from mechkit.errors import CheckpointError, InputError, MechkitError
+from mechkit.papers.paper import Paper
+from mechkit.plugin.papers import Papers
 from mechkit.plugin.selection import Target
-from mechkit.plugin.suite import Suite
 from mechkit.report.schema import DataInfo
-from mechkit.studies.specimen import Specimen, check_pair
+from mechkit.subject.subject import Subject
 
 
 class Preflight:
-    def __init__(self, specimen: Callable[[Target], Specimen], suite: Suite) -> None:
-        self.needed: dict[Target, set[str]] = {}
-        """The kinds of data that each checkpoint will be given."""
+    def __init__(self, subject: Callable[[Target], Subject], papers: Papers, *, base_is_given: bool) -> None:
+        self.needed: dict[Target, set[Paper]] = {}
+        """The papers whose data each checkpoint will be given."""
         self.weights: dict[str, str] = {}
         self.data: dict[str, DataInfo] = {}
-        self._specimen, self._suite = specimen, suite
+        self._subject, self._papers, self._base_is_given = subject, papers, base_is_given
         self._done = False
         # By the checkpoints that a claim must involve to meet it: none, one, or a pair.
         self._problems: dict[frozenset[Target], Exception] = {}
 
-    def need(self, targets: Iterable[Target], data_kinds: set[str]) -> None:
+    def need(self, targets: Iterable[Target], papers: Iterable[Paper]) -> None:
         for target in targets:
-            self.needed.setdefault(target, set()).update(data_kinds)
+            self.needed.setdefault(target, set()).update(papers)
 
     def require(self, targets: Iterable[Target]) -> None:
         """Raise the first problem of these checkpoints, of their pairing, or of the data."""
@@ -63,18 +64,33 @@ class Preflight:
             self._problems[frozenset(targets)] = error
 
     def _check_checkpoint(self, target: Target) -> None:
-        specimen = self._specimen(target)
-        self.weights[target.name] = specimen.checkpoint.identity
-        _ = specimen.shape, specimen.vocabulary_digest
+        subject = self._subject(target)
+        self.weights[target.name] = subject._checkpoint.identity
+        _ = subject.shape, subject._vocabulary_digest
 
     def _check_pair(self, tuned: Target, base: Target) -> None:
         try:
-            check_pair(self._specimen(tuned), self._specimen(base))
+            check_pair(self._subject(tuned), self._subject(base))
         except CheckpointError as error:
-            raise InputError(str(error)) if self._suite.run.settings.base else error from None
+            raise InputError(str(error)) if self._base_is_given else error from None
 
     def _check_data(self, target: Target) -> None:
-        for kind in sorted(self.needed[target]) if frozenset() not in self._problems else ():
-            if info := self._suite.data(kind):
-                self.data[kind] = info
-            self._suite.check(target, kind)
+        for paper in sorted(self.needed[target], key=lambda paper: paper.name):
+            if frozenset() not in self._problems:
+                if info := self._papers.data_info(paper):
+                    self.data[paper.name] = info
+                self._papers.check(paper, target)
+
+
+def check_pair(tuned: Subject, base: Subject) -> None:
+    """Refuse a base that cannot be the tuned model's. Tuning may add tokens, so the vocabulary may grow."""
+    for part in ("layers", "width", "heads"):
+        if (ours := getattr(tuned.shape, part)) != (theirs := getattr(base.shape, part)):
+            raise CheckpointError(
+                f"{base.name} is not the base of {tuned.name}: their shapes differ ({part}: {theirs} against "
+                f"{ours}); name the matching base"
+            )
+    if tuned._vocabulary_digest != base._vocabulary_digest:
+        raise CheckpointError(
+            f"{base.name} is not the base of {tuned.name}: their tokenizers differ; name the matching base"
+        )

@@ -122,6 +122,10 @@ class Reporting:
         elif not any(result.verdict in JUDGED and self._is_of_use(result) for result in report.claims):
             self._fail(session, "No claim was judged.")
         self._mention_unused_tolerances()
+        if self._run.settings.stress and not self._stress:
+            self._closing_lines.append(
+                "Nothing was stressed: no selected claim reads a Paper's step that declares a choice."
+            )
         if self._run.settings.save:
             self._save_baseline(session, report, self._run.settings.save)
         self._publish(session, report, self._run.settings.report)
@@ -240,7 +244,10 @@ class Reporting:
 
     def _publish(self, session: pytest.Session, report: Report, name: str) -> None:
         try:
-            publish(report, self._run.settings.path(name), self._run.store)
+            papers = self._run.papers.all
+            figures = [(paper.name, figure) for paper in papers for figure in paper._figures.values()]
+            main_tables = [table for paper in papers for table in paper._main_tables]
+            publish(report, self._run.settings.path(name), figures, main_tables, self._run.store)
             self._closing_lines.append(f"Report: {name}/claims.html, .md and .json")
         except OSError as error:
             self._fail(session, f"Cannot write the report to {name} ({error.strerror}).")

@@ -9,19 +9,21 @@ from pathlib import Path
 from mechkit import progress
 from mechkit.errors import InputError, MechkitError
 from mechkit.models import devices
+from mechkit.models.allocator import reuse_freed_memory
+from mechkit.papers.finding import is_in_project
+from mechkit.papers.variations import sizes_of
 from mechkit.paths import as_text
 from mechkit.plugin.options import Settings
+from mechkit.plugin.papers import Papers
 from mechkit.plugin.preflight import Preflight
-from mechkit.plugin.selection import Subjects, Target
-from mechkit.plugin.suite import Suite
+from mechkit.plugin.selection import Selection, Target
 from mechkit.report.compare import Guard, refuse_incomparable
 from mechkit.report.schema import DataInfo, Report, RunInfo, SubjectInfo
 from mechkit.report.storage import load_report
 from mechkit.store.digest import library_versions
 from mechkit.store.store import Store, default_folder
-from mechkit.studies.bench import Bench
-from mechkit.studies.protocol import PROFILES, Protocol
-from mechkit.studies.specimen import Specimen
+from mechkit.subject.slot import Slot
+from mechkit.subject.subject import Subject
 
 _LIKELY_DIGESTS = 4
 
@@ -30,7 +32,6 @@ class Run:
     def __init__(
         self,
         settings: Settings,
-        suite: type[Suite],
         *,
         program: list[str],
         mark_expression: str = "",
@@ -39,16 +40,19 @@ class Run:
     ) -> None:
         """`merged` supplies the measurements in place of models. `workers` is how many share this machine."""
         self.settings, self.merged = settings, merged
-        self.protocol = Protocol(**merged.run.protocol) if merged else Protocol().varied(*settings.vary)  # type: ignore[arg-type]
-        self.subjects = Subjects(settings, mark_expression, merged)
+        self.selection = Selection(settings, mark_expression, merged)
         self.store = Store(settings.path(settings.cache) if settings.cache else default_folder())
-        self.suite = suite(self)
         self.revision = 1
         """The highest of the collected claims'."""
         self.ungated = merged.run.ungated if merged else settings.ungated
         self._program, self._workers = program, workers
-        self._specimens: dict[str, Specimen] = {}
-        self.preflight = Preflight(self.specimen, self.suite)
+        self.owns_process = False
+        """Whether nothing but mechkit's own claims, or its own command, runs here."""
+        self._subjects: dict[str, Subject] = {}
+        self.papers = Papers(
+            settings, self.selection, self.store, merged, profile=lambda: self.profile, subject=self.subject
+        )
+        self.preflight = Preflight(self.subject, self.papers, base_is_given=bool(settings.base))
 
     @property
     def runs_models(self) -> bool:
@@ -59,20 +63,20 @@ class Run:
         if self.settings.published:
             return "published"
         named_on_gpu = (
-            not self.settings.profile and not self.subjects.is_default and self.placement.kind == "cuda"
+            not self.settings.profile and not self.selection.is_default and self.placement.kind == "cuda"
         )
         return self.settings.profile or ("paper" if named_on_gpu else "quick")
 
     @functools.cached_property
     def placement(self) -> devices.Placement:
-        dtype = self.settings.dtype or ("float32" if self.subjects.is_default else None)
+        dtype = self.settings.dtype or ("float32" if self.selection.is_default else None)
         placement = devices.choose_placement(self.settings.device, dtype)
         if placement.note:
             progress.announce(placement.note)
         return placement
 
     @functools.cached_property
-    def bench(self) -> Bench:
+    def slot(self) -> Slot:
         placement = self.placement
         if self._workers > 1 and placement.device == "cuda":
             placement = dataclasses.replace(
@@ -82,14 +86,15 @@ class Run:
             import torch
 
             torch.set_num_threads(max(1, torch.get_num_threads() // self._workers))
-        return Bench(
-            self.store, placement, trusted=self.settings.trust_remote_code, before_work=self._download_next
-        )
+        return Slot(placement, before_load=self._before_load, after_unload=self.store.release)
 
-    def _download_next(self) -> None:
-        """Not under xdist, where each worker fetches its own checkpoints while the others work."""
-        for target in () if self._workers else self.preflight.usable():
-            if self.specimen(target).download_ahead():
+    def _before_load(self) -> None:
+        if self.owns_process and self.placement.kind == "cpu":
+            reuse_freed_memory()
+        # Not under xdist, where each worker fetches its own checkpoints while the others work.
+        for subject in () if self._workers else map(self.subject, self.preflight.usable()):
+            # A user may delete the weights of a checkpoint whose results are cached.
+            if not subject._shelf.holds_model_runs and self.slot.download_ahead(subject._checkpoint):
                 return
 
     def check_settings(self, *, measures: bool, reports: bool) -> None:
@@ -99,6 +104,12 @@ class Run:
         _ = self.baseline
         if reports:
             self._check_outputs()
+
+    def check_papers(self) -> None:
+        """The same, once the test files have declared theirs."""
+        self.papers.refresh(final=True)
+        vars(self).pop("baseline", None)
+        _ = self.baseline
 
     def _check_outputs(self) -> None:
         save = self.settings.path(self.settings.save) if self.settings.save else None
@@ -111,24 +122,30 @@ class Run:
                     f"cannot write to {folder}, as {nearest} is not a writable folder; name another"
                 )
 
-    def specimen(self, target: Target) -> Specimen:
-        if (name := target.checkpoint) not in self._specimens:
+    def subject(self, target: Target) -> Subject:
+        if target.name not in self._subjects:
             # A remote worker starts in another folder than the user's.
-            elsewhere = self.settings.directory != Path.cwd() and self.settings.path(name).is_dir()
-            self._specimens[name] = Specimen(str(self.settings.path(name)) if elsewhere else name, self.bench)
-        return self._specimens[name]
+            name, path = target.checkpoint, self.settings.path(target.checkpoint)
+            elsewhere = self.settings.directory != Path.cwd() and path.is_dir()
+            self._subjects[target.name] = Subject(
+                str(path) if elsewhere else name,
+                self.store,
+                self.slot,
+                trusted=self.settings.trust_remote_code,
+            )
+        return self._subjects[target.name]
 
     def info(self) -> RunInfo:
         if self.merged:
             return self.merged.run
         info = self._conditions(self.preflight.data)
-        info.seed, info.versions = int(self.protocol.seed), library_versions()
+        info.seed, info.versions = int(self.papers.protocol.get("seed", info.seed)), library_versions()
         info.published, info.ungated, info.revision = self.settings.published, self.ungated, self.revision
-        info.terms = dict(self.suite.terms)
-        info.command = [*self._program, *self.subjects.family_arguments, *self.settings.as_arguments()]
-        own = [target for target in self.preflight.needed if target not in self.subjects.targets]
-        usual = self.subjects.targets if len(own) < len(self.preflight.needed) or not own else []
-        info.stand_in = self.subjects.is_default and bool(usual)
+        info.terms = {term: text for paper in self.papers.all for term, text in paper._terms.items()}
+        info.command = [*self._program, *self.selection.family_arguments, *self.settings.as_arguments()]
+        own = [target for target in self.preflight.needed if target not in self.selection.targets]
+        usual = self.selection.targets if len(own) < len(self.preflight.needed) or not own else []
+        info.stand_in = self.selection.is_default and bool(usual)
         info.subjects = [
             SubjectInfo(
                 name=t.name,
@@ -143,7 +160,7 @@ class Run:
             info.device, info.dtype, info.model_loads = (
                 self.placement.kind,
                 self.placement.dtype,
-                self.bench.model_loads,
+                self.slot.model_loads,
             )
         return info
 
@@ -151,7 +168,7 @@ class Run:
         """The likeliest, for `mechkit compare`, and any that this run's baseline uses."""
         if target.name not in self.preflight.weights:
             return []
-        _, *others = self.specimen(target).checkpoint.known_identities
+        _, *others = self.subject(target)._checkpoint.known_identities
         stored = {subject.weights for subject in self.baseline[1].run.subjects} if self.baseline else set()
         return [
             digest for number, digest in enumerate(others) if number < _LIKELY_DIGESTS or digest in stored
@@ -160,26 +177,39 @@ class Run:
     @functools.cached_property
     def baseline(self) -> tuple[str, Report] | None:
         """Its name and content. One that cannot be compared with is refused here, before any work."""
-        settings, default = self.settings, self.suite.default_baseline
-        own_data = settings.triplets not in (None, "bundled") or settings.tasks or settings.behaviour
-        as_default = self.subjects.is_default and not own_data and self.protocol == Protocol()
-        if settings.compare:
-            name, path = settings.compare, settings.path(settings.compare)
-        elif default and default.is_file() and as_default and self.profile == "quick" and not settings.save:
-            name, path = as_text(os.path.relpath(default, settings.directory)), default
-        else:
+        settings = self.settings
+        if not (path := settings.path(settings.compare) if settings.compare else self._default_baseline()):
             return None
-        baseline, data = load_report(path, table_files=False), {}
+        name = settings.compare or as_text(os.path.relpath(path, settings.directory))
+        baseline = load_report(path, table_files=False)
         if self.merged:
             refuse_incomparable(baseline.run, self.merged.run, name)
             return name, baseline
-        for kind in baseline.run.data:
+        data: dict[str, DataInfo] = {}
+        for paper in filter(None, map(self.papers.named, baseline.run.data)):
+            info = None
             with contextlib.suppress(MechkitError):  # The claims that read it will say so.
-                data[kind] = self.suite.data(kind)
-        refuse_incomparable(
-            baseline.run, self._conditions({k: info for k, info in data.items() if info}), name
-        )
+                info = self.papers.data_info(paper)
+            is_own = self.papers.has_options(paper) and (
+                not info or info.name != baseline.run.data[paper.name].name
+            )
+            if is_own and not settings.compare:
+                return None
+            data |= {paper.name: info} if info else {}
+        refuse_incomparable(baseline.run, self._conditions(data), name)
         return name, baseline
+
+    def _default_baseline(self) -> Path | None:
+        papers = self.papers
+        if (
+            not self.selection.is_default
+            or self.settings.save
+            or papers.protocol != papers.variations.protocol()
+        ):
+            return None
+        paths = (paper._baseline for paper in papers.all if is_in_project(paper))
+        path = next((path for path in paths if path and path.is_file()), None)
+        return path if path and self.profile == "quick" else None
 
     def guard(self, info: RunInfo) -> Guard | None:
         if self.baseline is None:
@@ -188,8 +218,7 @@ class Run:
         return Guard(baseline, info, name, self.settings.guard, self.settings.tolerances)
 
     def _conditions(self, data: dict[str, DataInfo]) -> RunInfo:
-        sizes = vars(PROFILES[self.profile]) if self.profile in PROFILES else {}
-        listed = {name: list(size) if isinstance(size, tuple) else size for name, size in sizes.items()}
+        sizes = sizes_of(self.papers.all, self.profile)
         return RunInfo(
-            profile=self.profile, protocol=vars(self.protocol), sizes=listed, data=dict(sorted(data.items()))
+            profile=self.profile, protocol=self.papers.protocol, sizes=sizes, data=dict(sorted(data.items()))
         )

@@ -5,13 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from mechkit.errors import CheckpointError
-from mechkit.models import registry
+from mechkit.papers.finding import known_papers
+from mechkit.papers.paper import DECLARED
 from mechkit.plugin.claim import Claim
 from mechkit.plugin.options import Settings
 from mechkit.report.schema import ALL, Report, Role
 
-PAPERS = ("framing", "steering")
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_BASE = "HuggingFaceTB/SmolLM2-135M"
+NO_BASE = "there is no base model; name one with --claims-base"
 CONTROLS = "controls"
+"""The group of claims that no paper makes. A family's word does not select them."""
 VARIED = "|"
 
 
@@ -46,26 +50,30 @@ class Case:
         return self.subject + (f"{VARIED}{self.variation}" if self.variation else "")
 
 
-class Subjects:
+class Selection:
     def __init__(self, settings: Settings, mark_expression: str, merged: Report | None = None) -> None:
         words = set(_wanted_words(mark_expression))
-        self._families = [family for family in registry.FAMILIES if family in words]
+        entries = [entry for paper in known_papers() for entry in paper._checkpoints]
+        self._family_of = {entry.name: entry.family for entry in entries}
+        self._families = [family for family in dict.fromkeys(self._family_of.values()) if family in words]
         self._with_controls = not settings.published and (not self._families or CONTROLS in words)
         self._merged, self._published = merged, settings.published
-        self.from_registry = not merged and not settings.model and bool(self._families or settings.published)
-        self.is_default = not (merged or settings.model or self.from_registry)
+        self.from_papers = not merged and not settings.model and bool(self._families or settings.published)
+        self.is_default = not (merged or settings.model or self.from_papers)
         self.targets: list[Target]
         if merged:
             self.targets = [Target(s.name, s.name, s.role) for s in merged.run.subjects]
-        elif self.from_registry:
-            entries = [
-                e for e in registry.CHECKPOINTS.values() if e.family in (self._families or registry.FAMILIES)
+        elif self.from_papers:
+            # One paper may name a checkpoint's base where another does not.
+            bases = {entry.name: entry.base for entry in entries if entry.base}
+            named = [
+                n for n, family in self._family_of.items() if family in self._families or not self._families
             ]
-            self.targets = _with_bases([(entry.name, entry.base) for entry in entries if entry.tuned])
+            self.targets = _with_bases([(n, bases.get(n)) for n in named if n not in bases.values()])
         elif settings.model:
             self.targets = _with_bases([(m, settings.base or _adapted(m, settings)) for m in settings.model])
         else:
-            self.targets = _with_bases([(registry.DEFAULT_MODEL, registry.DEFAULT_BASE)])
+            self.targets = _with_bases([(DEFAULT_MODEL, DEFAULT_BASE)])
 
     @property
     def family_arguments(self) -> list[str]:
@@ -88,28 +96,27 @@ class Subjects:
         unasked = bool(claim and claim.group == CONTROLS and not self._with_controls)
         cases = [Case((target,), unasked=unasked) for target in chosen if scope != "pair" or target.base]
         if scope in ("base", "pair"):
-            reason = "there is no base model; name one with --claims-base"
-            cases += [Case((target,), out_of_scope=reason) for target in audited if not target.base]
+            cases += [Case((target,), out_of_scope=NO_BASE) for target in audited if not target.base]
         return cases or [Case(())]
 
     def marks(self, claim: Claim, case: Case) -> list[str]:
         """The words by which `-m` selects this case."""
-        entries = list(registry.CHECKPOINTS.values())
-        if self.from_registry:
-            entries = [registry.CHECKPOINTS[target.checkpoint] for target in case.targets]
-        families = {
-            entry.family for entry in entries if claim.group not in PAPERS or entry.is_claimed(claim.id)
-        }
-        return sorted(families) + [claim.group] * (claim.group in (*PAPERS, CONTROLS))
+        names = [target.checkpoint for target in case.targets] if self.from_papers else self._family_of
+        families = {self._family_of[name] for name in names if _is_claimed(claim, name)}
+        return sorted(families) + [claim.group] * (claim.group in (*DECLARED, CONTROLS))
 
     def _applies(self, claim: Claim, target: Target) -> bool:
         if self._merged:
             return any(row.id == claim.id and target.name in row.put_to for row in self._merged.claims)
         if claim.group == CONTROLS:
             return not self._published
-        return not (self.from_registry and claim.group in PAPERS) or (
-            registry.CHECKPOINTS[target.checkpoint].is_claimed(claim.id)
-        )
+        return not self.from_papers or _is_claimed(claim, target.checkpoint)
+
+
+def _is_claimed(claim: Claim, checkpoint: str) -> bool:
+    """A claim whose paper names no checkpoints, or that has no paper, is about any."""
+    entries = DECLARED[claim.group]._checkpoints if claim.group in DECLARED else ()
+    return not entries or any(e.name == checkpoint and claim.id.startswith(tuple(e.claims)) for e in entries)
 
 
 def _with_bases(pairs: Sequence[tuple[str, str | None]]) -> list[Target]:

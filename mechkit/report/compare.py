@@ -49,7 +49,7 @@ class Guard:
         kind: GuardKind | None = None,
         tolerances: Mapping[str, float] | None = None,
     ) -> None:
-        """`tolerances` are absolute, by claim id or a pattern such as `steering.*`."""
+        """`tolerances` are absolute, by claim id or a pattern such as `paper.*`."""
         refuse_incomparable(baseline.run, run, name)
         self._baseline, self._run, self._name = baseline, run, name
         self._chosen, self._tolerances = kind, tolerances or {}

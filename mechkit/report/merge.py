@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 from mechkit.errors import InputError
 from mechkit.report.compare import refuse_incomparable
-from mechkit.report.schema import ALL, Report, Result, SubjectInfo
+from mechkit.report.schema import ALL, JUDGED, Report, Result, SubjectInfo
 from mechkit.report.tables import TableSet
 
 _MODEL, _BASE = "--claims-model=", "--claims-base="
+_NOT_POOLED = "each report judged it on other checkpoints; to pool them, merge with --suite PATH"
 
 
 def join(shards: Mapping[str, Report]) -> Report:
@@ -52,6 +53,16 @@ def _combined(first: Result, second: Result) -> Result:
         for field in ("pool", "notes", "tables")
     }
     lists["unmet"] = first.unmet + [unmet for unmet in second.unmet if unmet not in first.unmet]
+    if kept.subject == ALL and kept.verdict in JUDGED and set(first.put_to) != set(second.put_to):
+        # Until it is judged again, which a claim that is not collected never is.
+        unjudged: dict[str, object] = {
+            "verdict": "n/a",
+            "reason": _NOT_POOLED,
+            "value": None,
+            "interval": None,
+            "checks": [],
+        }
+        kept = kept.model_copy(update=unjudged | {"n": None, "marginal": False, "settled_by": None})
     only_as_gate = first.only_as_gate and second.only_as_gate
     return kept.model_copy(update=lists if kept.subject == ALL else {"only_as_gate": only_as_gate})
 

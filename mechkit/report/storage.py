@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,6 @@ from mechkit.store.files import write_atomically
 REPORT = "claims.json"
 PREVIOUS = "claims.previous.json"
 LARGE_TABLE = 5000
-_ALWAYS_INLINE = ("framing.scores", "framing.alignment", "steering.cells")
 _TABLE_FILE = re.compile(r"[A-Za-z0-9_.-]{1,200}\.[0-9a-f]{12}\.csv")
 # A spreadsheet would run a cell that starts like a formula.
 _FORMULA = ("=", "+", "-", "@", "'", "\t", "\r")
@@ -76,11 +76,11 @@ def baseline_flaw(report: Report) -> str | None:
     return None if report.count("holds") + report.count("fails") else "no claim was judged"
 
 
-def save_report(report: Report, folder: Path) -> None:
+def save_report(report: Report, folder: Path, main_tables: Collection[str] = ()) -> None:
     """Write `claims.json` last, so that it never names a CSV file that is not there."""
     inline, files = {}, {}
     for name, rows in report.tables.items():
-        if len(rows) > LARGE_TABLE and name not in _ALWAYS_INLINE:
+        if len(rows) > LARGE_TABLE and name not in main_tables:
             files[name] = _write_table(folder, name, rows)
         else:
             inline[name] = rows

@@ -1,9 +1,26 @@
 """Gathering tidy tables from many measurements and subjects."""
 
+import json
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from mechkit.errors import InputError
 from mechkit.report.schema import Rows
+
+
+def as_rows(tables: Any, step: str) -> dict[str, Rows]:
+    """A record's `tables()`, whose rows are dicts or flat dataclasses of plain values."""
+    try:
+        found = {
+            name: [dict(row if isinstance(row, dict) else vars(row)) for row in tables[name]]
+            for name in tables
+        }
+        json.dumps(found, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"the tables of {step} must map names to rows of finite, plain values ({error})"
+        ) from None
+    return found
 
 
 class TableSet:

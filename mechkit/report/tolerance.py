@@ -38,7 +38,7 @@ class Tolerance:
     """Of one row against its baseline."""
 
     def __init__(self, old: Result, new: Result, *, half_precision: bool, given: Mapping[str, float]) -> None:
-        """`given` are the user's, absolute, by claim id or a pattern such as `steering.*`."""
+        """`given` are the user's, absolute, by claim id or a pattern such as `paper.*`."""
         self._old, self._new, self._half_precision = old, new, half_precision
         patterns = sorted(given, key=lambda pattern: (pattern != new.id, -len(pattern)))
         self._given = next((given[pattern] for pattern in patterns if names_claim(pattern, new.id)), None)

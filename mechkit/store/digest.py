@@ -20,7 +20,7 @@ def digest(*parts: Any) -> str:
         if isinstance(value, Mapping):
             return dict(value)
         if hasattr(value, "untyped_storage"):
-            # A steering grid names one vector many times. Holding it keeps its id from being reused.
+            # A sweep names one vector many times. Holding it keeps its id from being reused.
             if id(value) not in tensors:
                 tensors[id(value)] = (value, _tensor_digest(value))
             return tensors[id(value)][1]

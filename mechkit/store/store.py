@@ -20,8 +20,8 @@ import platformdirs
 from filelock import FileLock
 from pydantic import TypeAdapter
 
-from mechkit.paths import as_path
-from mechkit.store.digest import digest
+from mechkit.paths import as_path, as_text
+from mechkit.store.digest import digest, file_digest, file_state
 from mechkit.store.files import write_atomically
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 ENTRIES = "entries"
+_QUICK_TO_READ = 2**24
 
 
 class CacheWarning(UserWarning):
@@ -102,6 +103,13 @@ class Store:
         while sum(t.nbytes for held in self._resident.values() for t in held.values()) > budget:
             self._resident.popitem(last=False)
         return found
+
+    def digest_file(self, path: Path) -> str:
+        """Remembered for large files."""
+        if path.stat().st_size < _QUICK_TO_READ:
+            return file_digest(path)
+        state = digest(as_text(path.resolve()), *file_state(path))
+        return self.record(f"local-files/digest/{state}", str, lambda: file_digest(path))
 
     def has_any(self, step: str) -> bool:
         """Whether any tensors are stored under `OWNER/STEP`."""

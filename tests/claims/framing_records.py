@@ -2,16 +2,17 @@
 
 import dataclasses
 
-from mechkit.methods.estimate import Estimate
-from mechkit.studies.framing.across import Checkpoints
-from mechkit.studies.framing.alignment import Alignment
-from mechkit.studies.framing.behaviour import Defaults, Scored, Shift
-from mechkit.studies.framing.decoding import Lens, LensReading, PermutedProbe, Probe, Surface
-from mechkit.studies.framing.heads import Ablated, HeadAblation, HeadMap, HeadWrite, HeldOutWriters
-from mechkit.studies.framing.patching import C_TO_S, S_TO_C, Patching, Recovery
-from mechkit.studies.framing.specificity import EVALUATIVE, NEUTRAL, Readouts, Sentiment
-from mechkit.studies.framing.subspace import Subspace
 from mechkit.studies.protocol import Protocol
+
+from fixtures.framing.across import Checkpoints
+from fixtures.framing.alignment import Alignment
+from fixtures.framing.behaviour import Defaults, Scored, Shift
+from fixtures.framing.decoding import Lens, LensReading, PermutedProbe, Probe, Surface
+from fixtures.framing.heads import Ablated, HeadAblation, HeadMap, HeadWrite, HeldOutWriters
+from fixtures.framing.patching import C_TO_S, S_TO_C, Patching, Recovery
+from fixtures.framing.specificity import EVALUATIVE, NEUTRAL, Readouts, Sentiment
+from fixtures.framing.subspace import Subspace
+from mechkit.methods.estimate import Estimate
 from tests.claims.judging import SHIFT
 
 

@@ -1,8 +1,8 @@
 """Records on either side of each framing rule's bounds."""
 
+from fixtures.framing.alignment import PermutedAlignment
+from fixtures.framing.behaviour import AnswerMass
 from mechkit.methods.estimate import Estimate
-from mechkit.studies.framing.alignment import PermutedAlignment
-from mechkit.studies.framing.behaviour import AnswerMass
 from tests.claims.framing_records import (
     ablation,
     alignment,

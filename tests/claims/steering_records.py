@@ -1,12 +1,13 @@
 """Small constructors of the steering study's records."""
 
-from mechkit.methods.estimate import Estimate
 from mechkit.studies.protocol import Protocol
-from mechkit.studies.steering.cells import Cells
-from mechkit.studies.steering.dialect import Dialects
-from mechkit.studies.steering.geometry import Dissociation, Geometry
-from mechkit.studies.steering.transfer import Transfer
-from mechkit.studies.steering.tuned import TunedLens
+
+from fixtures.steering.cells import Cells
+from fixtures.steering.dialect import Dialects
+from fixtures.steering.geometry import Dissociation, Geometry
+from fixtures.steering.transfer import Transfer
+from fixtures.steering.tuned import TunedLens
+from mechkit.methods.estimate import Estimate
 from tests.claims.judging import correlated
 
 # An accuracy of exactly 0.10 is neither steerable nor decodable.

@@ -1,7 +1,7 @@
 """Records on either side of each steering rule's bounds."""
 
+from fixtures.steering.vocabulary import Projection, StrongVectors, Vocabulary
 from mechkit.methods.estimate import Estimate, Undefined
-from mechkit.studies.steering.vocabulary import Projection, StrongVectors, Vocabulary
 from tests.claims.judging import Rule
 from tests.claims.steering_records import (
     BOTH,

@@ -1,6 +1,6 @@
 import yaml
-
 from mechkit.models.registry import FAMILIES
+
 from tests.harness import ROOT
 
 WORKFLOWS = {file.name: yaml.safe_load(file.read_bytes()) for file in ROOT.glob(".github/workflows/*")}

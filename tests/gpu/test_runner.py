@@ -10,10 +10,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import torch
+from mechkit.models.registry import CHECKPOINTS
 from transformers import AutoModelForCausalLM
 
 from mechkit.inputs import release
-from mechkit.models.registry import CHECKPOINTS
 from tests.harness import ROOT, run_in
 from tests.models.mock_hub import MockHub, client_environment
 from tests.studies import material

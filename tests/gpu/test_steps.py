@@ -6,19 +6,19 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
+from fixtures.measurement import MEASUREMENTS
+from mechkit.studies.bench import Bench
+from mechkit.studies.protocol import CHOICES, Protocol
+from mechkit.studies.specimen import Specimen
 
 import fixtures.framing
 import fixtures.steering  # noqa: F401 - These two declare the measurements.
 import mechkit
-from fixtures.measurement import MEASUREMENTS
+from fixtures.framing import testbed
+from mechkit import Study
 from mechkit.errors import NotApplicable
 from mechkit.models.devices import Placement
 from mechkit.store.store import Store
-from mechkit.studies.bench import Bench
-from mechkit.studies.framing import testbed
-from mechkit.studies.protocol import CHOICES, Protocol
-from mechkit.studies.specimen import Specimen
-from mechkit.studies.steps import Study
 from tests.gpu.pretend import pretend
 from tests.studies import material
 from tests.tiny import save_tiny

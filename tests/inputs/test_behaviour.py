@@ -1,7 +1,7 @@
 import pytest
 
-from mechkit.inputs.behaviour import MAX_BEHAVIOUR_BYTES, Behaviour, read_behaviour
-from mechkit.inputs.triplets import Triplet
+from fixtures.framing.behaviour_file import MAX_BEHAVIOUR_BYTES, Behaviour, read_behaviour
+from fixtures.framing.triplets import Triplet
 from tests.inputs.tables import ENCODINGS, refused
 
 SETTINGS = {"prompt": '"Café {0} {X}: {text}\\n"', "answers": '[" Yes", "No "]', "pairs": '"sets/pairs.csv"'}

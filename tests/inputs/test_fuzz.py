@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fixtures.framing.behaviour_file import read_behaviour
+from fixtures.framing.triplets import Triplet, read_contrasts, read_triplets
+from fixtures.steering.tasks import read_tasks
 from mechkit.errors import InputError
-from mechkit.inputs.behaviour import read_behaviour
-from mechkit.inputs.tasks import read_tasks
 from mechkit.inputs.text import parse_json, read_text
-from mechkit.inputs.triplets import Triplet, read_contrasts, read_triplets
 from tests.inputs.tables import FORMATS, jsonl, pair_rows, triplet_rows
 
 EXAMPLES = int(os.environ.get("MECHKIT_FUZZ_EXAMPLES", "60"))

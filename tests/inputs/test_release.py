@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from filelock import FileLock
 
+from fixtures.framing.release import COMMIT, download_release, read_framing_data
 from mechkit.inputs import release
-from mechkit.inputs.release import COMMIT, download_release, read_framing_data
 from tests.inputs.tables import jsonl, refused, triplet_rows
 
 GOT = "/data/d7_got/got_framing_triplets.jsonl"

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from mechkit.inputs.tasks import Pair, Task, Template, read_tasks
+from fixtures.steering.tasks import Pair, Task, Template, read_tasks
 from tests.inputs.tables import delimited, every_form, jsonl, pair_rows, refused
 
 TEMPLATES = "task\tid\tstyle\ttemplate\n"

@@ -1,6 +1,6 @@
 import pytest
 
-from mechkit.inputs.triplets import Triplet, anonymise, read_contrasts, read_triplets
+from fixtures.framing.triplets import Triplet, anonymise, read_contrasts, read_triplets
 from tests.inputs.tables import delimited, every_form, jsonl, refused, triplet_rows
 
 

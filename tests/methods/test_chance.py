@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from mechkit.methods.chance import contrast_p, matching_p
+from fixtures.steering.nulls import contrast_p, matching_p
 
 _DEALS = np.array(list(itertools.permutations(range(6))))
 

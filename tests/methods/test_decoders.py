@@ -7,8 +7,15 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from fixtures.steering.translators import (
+    Translator,
+    fit_affine,
+    fit_diagonal,
+    hits,
+    mse_reduction,
+    split_rows,
+)
 from mechkit.methods import mlp_probe
-from mechkit.methods.lenses import Translator, fit_affine, fit_diagonal, hits, mse_reduction, split_rows
 from mechkit.methods.mlp_probe import mlp_top_k
 from mechkit.models.readout import Readout
 

@@ -7,10 +7,10 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, normalize
 
+from fixtures.framing.surface import surface_hits
 from mechkit.errors import InputError
 from mechkit.methods import logistic, probes
 from mechkit.methods.probes import held_out_margins, probe_accuracy
-from mechkit.methods.surface import surface_hits
 
 # Unequal classes and groups, in no order, so that the intercept and the folds both matter.
 LABELS = np.array([1, 0, 1, 1, 0, 1, 0, 1, 1, 0, 1, 0, 1, 1, 0, 0, 1, 0, 1, 0])

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from mechkit.methods import resampling
-from mechkit.methods.resampling import ACCURACY, DIFFERENCE
+from fixtures import resampling
+from fixtures.resampling import ACCURACY, DIFFERENCE
 from mechkit.methods.stats import bootstrap_mean
 
 

@@ -5,10 +5,10 @@ import pytest
 import torch
 from scipy import stats
 
+from fixtures.framing.influence import cosine_terms
+from fixtures.framing.sample import NO_SAMPLE, Sample, ratios
+from fixtures.framing.shares import mean_share, share_difference
 from mechkit.methods.estimate import Estimate, Undefined
-from mechkit.methods.influence import cosine_terms
-from mechkit.methods.sample import NO_SAMPLE, Sample, ratios
-from mechkit.methods.shares import mean_share, share_difference
 
 ROWS = np.random.default_rng(0).normal([1, 3], 1, (40, 2))
 

@@ -7,9 +7,9 @@ import signal
 from pathlib import Path
 
 import pytest
+from mechkit.studies.bench import Bench
 
 from mechkit.store import store
-from mechkit.studies.bench import Bench
 
 _KIND, _, _NUMBER = os.environ.get("FAULT", "").partition(":")
 

@@ -2,11 +2,11 @@ import subprocess
 import sys
 
 import pytest
+from mechkit.plugin.suite import Suite
 
 from mechkit.models import devices
 from mechkit.plugin.options import Settings
 from mechkit.plugin.run import Run
-from mechkit.plugin.suite import Suite
 from tests.harness import ROOT
 from tests.plugin.helpers import (
     FAULTS,

@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 
 import matplotlib
 import pytest
+from mechkit.report.figures.catalogue import KINDS
 
 from mechkit.report.figures import gallery
-from mechkit.report.figures.catalogue import KINDS
 from mechkit.report.figures.plans import MOST_SERIES, plans
 from mechkit.report.publish import publish
 from mechkit.report.schema import Check, Report, Result, RunInfo, SubjectInfo

@@ -10,16 +10,16 @@ import types
 from pathlib import Path
 
 import pytest
+from fixtures.measurement import MEASUREMENTS
+from mechkit.studies.protocol import PROFILES, Protocol
+from mechkit.studies.specimen import PRIMITIVE_CODE
 
 import fixtures.framing
 import fixtures.steering  # noqa: F401 - Both declare their measurements.
 from fixtures import testbeds
-from fixtures.measurement import MEASUREMENTS
+from fixtures.framing import testbed
 from mechkit.store import code
 from mechkit.store.code import PACKAGE, code_digest, code_files
-from mechkit.studies.framing import testbed
-from mechkit.studies.protocol import PROFILES, Protocol
-from mechkit.studies.specimen import PRIMITIVE_CODE
 
 STEPS = {step.study: step for measurement in MEASUREMENTS.values() for step in measurement.steps}
 CODE = 'class A:\n    size: int = 1\n    def f(self):\n        return "text"\n'

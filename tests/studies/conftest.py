@@ -1,13 +1,13 @@
 import pytest
-from safetensors.torch import load_file, save_file
-
-from mechkit.models.devices import Placement
-from mechkit.store.store import Store
 from mechkit.studies.bench import Bench
-from mechkit.studies.framing import testbed
 from mechkit.studies.protocol import Protocol
 from mechkit.studies.specimen import Specimen
-from mechkit.studies.steps import Study
+from safetensors.torch import load_file, save_file
+
+from fixtures.framing import testbed
+from mechkit import Study
+from mechkit.models.devices import Placement
+from mechkit.store.store import Store
 from tests.studies import material
 from tests.tiny import save_tiny
 

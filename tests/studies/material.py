@@ -3,9 +3,10 @@
 import dataclasses
 import random
 
-from mechkit.inputs.tasks import GENERIC_TEMPLATES, Pair, Task
-from mechkit.inputs.triplets import Triplet
 from mechkit.studies.protocol import PROFILES
+
+from fixtures.framing.triplets import Triplet
+from fixtures.steering.tasks import GENERIC_TEMPLATES, Pair, Task
 
 SIZES = dataclasses.replace(
     PROFILES["paper"], random_bases=2, test_inputs=6, extraction_inputs=6, strengths=(1, 3), probe_hidden=16

@@ -7,13 +7,21 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from fixtures.framing import AUTHORS_TFIDF
+from fixtures.framing import (
+    AUTHORS_TFIDF,
+    alignment,
+    behaviour,
+    decoding,
+    heads,
+    patching,
+    specificity,
+    subspace,
+)
+from fixtures.framing.release import read_framing_data
 from mechkit.errors import NotApplicable
-from mechkit.inputs.release import read_framing_data
 from mechkit.methods import surface
 from mechkit.methods.probes import probe_accuracy
 from mechkit.methods.stats import held_out_halves
-from mechkit.studies.framing import alignment, behaviour, decoding, heads, patching, specificity, subspace
 from tests.studies.plain import Plain
 
 PROMPT = (

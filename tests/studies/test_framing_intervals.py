@@ -8,10 +8,10 @@ import dataclasses
 import numpy as np
 import pytest
 
+from fixtures.framing import alignment, behaviour, decoding, heads, patching, specificity, subspace
+from fixtures.framing.base_use import BaseAblations
+from fixtures.framing.sample import Sample
 from mechkit.methods.estimate import Estimate
-from mechkit.methods.sample import Sample
-from mechkit.studies.framing import alignment, behaviour, decoding, heads, patching, specificity, subspace
-from mechkit.studies.framing.base_use import BaseAblations
 from tests.claims import framing_records
 from tests.studies import material
 

@@ -3,17 +3,17 @@
 import json
 
 import pytest
-
-from fixtures.testbeds import bundled_tasks
-from mechkit.models.devices import choose_placement
 from mechkit.models.registry import DEFAULT_BASE, DEFAULT_MODEL
-from mechkit.store.store import Store, default_folder
 from mechkit.studies.bench import Bench
 from mechkit.studies.protocol import PROFILES, Protocol
 from mechkit.studies.specimen import Specimen
-from mechkit.studies.steering.cells import Cells
-from mechkit.studies.steering.lens import logit_lens
-from mechkit.studies.steps import Study
+
+from fixtures.steering.cells import Cells
+from fixtures.steering.inputs import bundled_tasks
+from fixtures.steering.lens import logit_lens
+from mechkit import Study
+from mechkit.models.devices import choose_placement
+from mechkit.store.store import Store, default_folder
 from tests.harness import ROOT, Running
 
 pytestmark = pytest.mark.slow

@@ -10,14 +10,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from scipy import stats
-
-from mechkit.methods import mlp_probe
-from mechkit.methods.lenses import fit_diagonal, split_rows
-from mechkit.methods.matching import Expected
 from mechkit.studies import primitives
 from mechkit.studies.protocol import PROFILES
-from mechkit.studies.steering import (
+from scipy import stats
+
+from fixtures.steering import (
     baselines,
     chance,
     geometry,
@@ -30,6 +27,9 @@ from mechkit.studies.steering import (
     tuned,
     vocabulary,
 )
+from fixtures.steering.translators import fit_diagonal, split_rows
+from mechkit.methods import mlp_probe
+from mechkit.methods.matching import Expected
 from tests.studies.plain import Plain
 
 LAYERS = [1, 3]

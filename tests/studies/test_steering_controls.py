@@ -7,17 +7,17 @@ from statistics import fmean
 import numpy as np
 import pytest
 import torch
+from mechkit.studies.protocol import PROFILES, Protocol
 from scipy import stats
 
-from fixtures.testbeds import bundled_tasks
+from fixtures.steering import baselines, geometry, patching, probe, sweep, transfer, vocabulary
+from fixtures.steering.cells import Cells
+from fixtures.steering.dialect import Dialects
+from fixtures.steering.inputs import bundled_tasks
+from fixtures.steering.scoring import Score
 from mechkit.errors import NotApplicable
 from mechkit.methods.estimate import Undefined
 from mechkit.methods.stats import r_squared
-from mechkit.studies.protocol import PROFILES, Protocol
-from mechkit.studies.steering import baselines, geometry, patching, probe, sweep, transfer, vocabulary
-from mechkit.studies.steering.cells import Cells
-from mechkit.studies.steering.dialect import Dialects
-from mechkit.studies.steering.scoring import Score
 from tests.claims.judging import judge
 from tests.claims.steering_records import BOTH, ECHO, SAND, cells, tracking
 from tests.harness import ROOT

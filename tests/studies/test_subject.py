@@ -5,6 +5,9 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from mechkit.studies import primitives
+from mechkit.studies.bench import Bench
+from mechkit.studies.specimen import Specimen
 from torch import nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -16,9 +19,6 @@ from mechkit.models import loading
 from mechkit.models.devices import Placement
 from mechkit.models.readout import Readout
 from mechkit.store.store import Store
-from mechkit.studies import primitives
-from mechkit.studies.bench import Bench
-from mechkit.studies.specimen import Specimen
 from tests.models.helpers import edit_json
 from tests.models.test_adapters import save_adapter
 from tests.tiny import save_tiny

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from mechkit.studies.protocol import PROFILES
 from scipy import stats
 from torch.testing import assert_close
 
+from fixtures.framing import testbed as framing_testbed
+from fixtures.steering import baselines, geometry, lens, patching, scoring, sweep, testbed, transfer
+from fixtures.steering.geometry import first_component_share
 from mechkit.methods.estimate import Undefined
-from mechkit.methods.geometry import first_component_share
-from mechkit.studies.framing import testbed as framing_testbed
-from mechkit.studies.protocol import PROFILES
-from mechkit.studies.steering import baselines, geometry, lens, patching, scoring, sweep, testbed, transfer
 from tests.studies import material
 
 

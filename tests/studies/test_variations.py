@@ -4,13 +4,13 @@ import dataclasses
 from typing import NamedTuple
 
 import pytest
-
 from fixtures.measurement import MEASUREMENTS
-from mechkit.errors import InputError
-from mechkit.studies.framing import behaviour
 from mechkit.studies.protocol import CHOICES, Protocol
-from mechkit.studies.steering.cells import Cells
 from mechkit.studies.steps import step
+
+from fixtures.framing import behaviour
+from fixtures.steering.cells import Cells
+from mechkit.errors import InputError
 
 STEPS = {each.name: each for measurement in MEASUREMENTS.values() for each in measurement.steps}
 RUNS_THE_MODEL = {"activations", "logit_gaps", "outcomes"}

@@ -2,10 +2,14 @@
 
 import contextlib
 import functools
+import inspect
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+from mechkit.errors import NotApplicable
+from mechkit.report.figures.figure import Figure
 from mechkit.report.figures.plans import Plan, plans
 from mechkit.report.schema import Report
 from mechkit.store.code import code_digest
@@ -27,11 +31,14 @@ class Gallery(NamedTuple):
     """Why each figure that is missing could not be drawn, by the name of its file."""
 
 
-def draw_all(report: Report, store: Store | None = None) -> Gallery:
+def draw_all(
+    report: Report, figures: Sequence[tuple[str, Figure]] = (), store: Store | None = None
+) -> Gallery:
     gallery = Gallery([], {})
-    for plan in plans(report):
+    for plan in plans(report, figures):
         try:
-            gallery.figures.append(Drawn(plan, _cached(plan, store) if store else _draw(plan)))
+            if svg := _cached(plan, store) if store else _draw(plan):
+                gallery.figures.append(Drawn(plan, svg))
         except Exception as error:  # Tables can hold anything, and no picture is worth a run's verdicts.
             gallery.failures[plan.file] = f"{type(error).__name__}: {error}"
     return gallery
@@ -57,8 +64,9 @@ def _signature(name: str) -> bytes:
 
 
 def _cached(plan: Plan, store: Store) -> str:
-    key = digest(plan.sheet, code_digest("report/figures"), _matplotlib_version())
-    return store.record(f"{FOLDER}/{plan.kind.name}/{key}", str, lambda: _draw(plan))
+    code = code_digest(Path(inspect.getfile(plan.figure.draw)), Path(__file__))
+    key = digest(plan.sheet, code, _matplotlib_version())
+    return store.record(f"{FOLDER}/{plan.figure.name}/{key}", str, lambda: _draw(plan))
 
 
 @functools.cache
@@ -67,9 +75,10 @@ def _matplotlib_version() -> str:
 
 
 def _draw(plan: Plan) -> str:
-    from mechkit.report.figures import canvas, framing, series, steering
+    """Empty for a figure that finds nothing to show."""
+    from mechkit.report.figures import canvas
 
-    (painter,) = (
-        getattr(m, plan.kind.name) for m in (framing, steering, series) if plan.kind.name in vars(m)
-    )
-    return canvas.to_svg(painter, plan.sheet)
+    try:
+        return canvas.to_svg(plan.figure.draw, plan.sheet)
+    except NotApplicable:
+        return ""

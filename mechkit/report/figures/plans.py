@@ -1,79 +1,76 @@
 """Choosing a report's figures and the rows that each is drawn from."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from mechkit.report import wording
-from mechkit.report.figures.catalogue import KINDS, SERIES, Kind
+from mechkit.report.figures.figure import Figure, Sheet
+from mechkit.report.figures.series import SERIES
 from mechkit.report.schema import ALL, Report, Result, Rows
 from mechkit.store.digest import digest
 
 MOST_SERIES = 12
-_HEADLINES = ("framing.it-shift-positive", "framing.alignment-peak-size", "steering.beats-zero-shot")
-_PAPERS = ("framing.", "steering.", "controls.")
-_CLAIMS_ABOUT_THE_BASE = ("framing.lens-pt-flat", "framing.pt-not-causal", "steering.instruct-helps")
-
-
-@dataclass(frozen=True)
-class Sheet:
-    """All that a drawing depends on, and so its cache key. Rows name their `subject` as it is shown."""
-
-    title: str
-    subtitle: str
-    rows: Rows
-    beside: dict[str, Rows] = field(default_factory=dict)
-    protocol: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Plan:
-    kind: Kind
+    figure: Figure
     file: str
     sheet: Sheet
     subjects: tuple[str, ...]
     claim: str | None = None
     """The one claim that a series follows."""
+    named: tuple[str, ...] = ()
+    """The patterns of all its paper's figures. A claim that none matches is shown those of its tables."""
 
     def illustrates(self, result: Result, base: str | None) -> bool:
         if self.claim:
             return result.id == self.claim
-        about = {result.subject, base} if result.id in _CLAIMS_ABOUT_THE_BASE else {result.subject}
+        about = (
+            {result.subject, base} if result.reads_base and self.figure.scope == "each" else {result.subject}
+        )
         if result.subject != ALL and about.isdisjoint(self.subjects):
             return False
-        if any(fnmatchcase(result.id, pattern) for pattern in self.kind.claims.split()):
+        if any(fnmatchcase(result.id, pattern) for pattern in self.figure.claims):
             return True
-        return not result.id.startswith(_PAPERS) and self.kind.table in result.tables
+        placed = self.figure.claims and any(fnmatchcase(result.id, pattern) for pattern in self.named)
+        return not placed and self.figure.table in result.tables
 
 
-def plans(report: Report) -> list[Plan]:
+def plans(report: Report, figures: Sequence[tuple[str, Figure]] = ()) -> list[Plan]:
+    """`figures` come with their papers' names."""
     names = wording.subject_names(report)
-    return [*_series(report, names), *(plan for kind in KINDS for plan in _of_kind(report, kind, names))]
+    found: list[Plan] = []
+    owners: dict[str, str] = {}
+    for paper, figure in figures:
+        stem = figure.name if owners.setdefault(figure.name, paper) == paper else f"{paper}.{figure.name}"
+        named = tuple(pattern for owner, each in figures if owner == paper for pattern in each.claims)
+        found += _of_figure(report, figure, stem, named, names)
+    return [*_series(report, names), *found]
 
 
-def _of_kind(report: Report, kind: Kind, names: dict[str, str]) -> Iterator[Plan]:
-    rows = {name: _usable(report.rows(kind.table, name), kind, shown) for name, shown in names.items()}
-    for group in _groups(report, kind, [name for name in names if rows[name]]):
-        beside = {table: found for table in kind.beside.split() if (found := report.rows(table, group[-1]))}
-        if kind.name == "sentiment" and not beside:
-            continue
-        choices = ("threshold", "aggregate") if kind.name == "quadrants" else ()
+def _of_figure(
+    report: Report, figure: Figure, stem: str, named: tuple[str, ...], names: dict[str, str]
+) -> Iterator[Plan]:
+    rows = {name: _usable(report.rows(figure.table, name), figure, shown) for name, shown in names.items()}
+    for group in _groups(report, figure, [name for name in names if rows[name]]):
         shown = " and ".join(names[name] for name in group) if len(group) < 3 else f"{len(group)} checkpoints"
         sheet = Sheet(
-            kind.title,
+            figure.title,
             f"{shown}, as printed in the paper" if report.run.published else shown,
             [row for name in group for row in rows[name]],
-            beside,
-            {choice: value for choice, value in report.run.protocol.items() if choice in choices},
+            {table: found for table in figure.beside if (found := report.rows(table, group[-1]))},
+            report.run.protocol,
         )
-        suffix = "" if kind.scope == "all" else f"-{_slug(group[-1], names)}"
-        yield Plan(kind, f"{kind.name}{suffix}.svg", sheet, tuple(group))
+        suffix = "" if figure.scope == "all" else f"-{_slug(group[-1], names)}"
+        yield Plan(figure, f"{stem}{suffix}.svg", sheet, tuple(group), named=named)
 
 
-def _usable(rows: Rows, kind: Kind, subject: str) -> Rows:
-    needs, some_of = kind.needs.split(), kind.some_of.split()
-    columns = [*needs, *some_of, *kind.optional.split()]
+def _usable(rows: Rows, figure: Figure, subject: str) -> Rows:
+    needs, some_of = figure.needs, figure.some_of
+    columns = [*needs, *some_of, *figure.optional]
     return [
         {"subject": subject} | {column: row.get(column) for column in columns}
         for row in rows
@@ -82,11 +79,11 @@ def _usable(rows: Rows, kind: Kind, subject: str) -> Rows:
     ]
 
 
-def _groups(report: Report, kind: Kind, measured: list[str]) -> list[list[str]]:
-    if kind.scope == "all":
+def _groups(report: Report, figure: Figure, measured: list[str]) -> list[list[str]]:
+    if figure.scope == "all":
         return [measured] if measured else []
     bases = {s.name: s.base for s in report.run.subjects if s.name in measured and s.base in measured}
-    if kind.scope == "each":
+    if figure.scope == "each":
         return [[name] for name in measured]
     return [
         [base, name] if (base := bases.get(name)) else [name]
@@ -102,8 +99,11 @@ def _series(report: Report, names: dict[str, str]) -> Iterator[Plan]:
     ids = dict.fromkeys(result.id for result in report.claims)
     along = {id: [valued[id, name] for name in audited if (id, name) in valued] for id in ids}
 
+    under_theses = {claim for thesis in report.theses for claim in thesis.claims + thesis.related}
+    headlines = {claim for thesis in report.theses for claim in thesis.claims[:1]}
+
     def priority(id: str) -> tuple[bool, bool]:
-        return id.startswith(_PAPERS) and id not in _HEADLINES, len({r.verdict for r in along[id]}) == 1
+        return id in under_theses and id not in headlines, len({r.verdict for r in along[id]}) == 1
 
     for id in sorted((id for id in ids if len(along[id]) > 1), key=priority)[:MOST_SERIES]:
         rows: Rows = [{"subject": names[name]} for name in audited]

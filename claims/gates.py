@@ -1,8 +1,0 @@
-"""The effects that other claims describe. Where one is absent, those claims have nothing to describe."""
-
-from mechkit import Gate
-
-SHIFT = Gate("framing.it-shift-positive", "a shift", interval_above=0)
-REAL_PEAK = Gate("controls.alignment-beats-permutation", "a real peak of ρ")
-VECTORS_STEER = Gate("controls.steering-beats-random", "vectors that steer", interval_above=0)
-LENS_READS = Gate("controls.lens-reads", "a lens that reads")

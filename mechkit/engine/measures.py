@@ -1,0 +1,135 @@
+"""What `Subject` asks of an engine beyond its activations. Token ids in, tensors out."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mechkit.engine.edits import Variant
+from mechkit.engine.interface import Engine, Generation
+from mechkit.models.readout import fp32_copy, norm_gain
+from mechkit.models.tokens import Ids
+
+_RESIDUALS_AT_ONCE = 2**14
+
+
+def logit_gaps(
+    engine: Engine, prompts: Sequence[Ids], pairs: Sequence[Sequence[Ids]], variants: Sequence[Variant]
+) -> Tensor:
+    """[prompts, variants], for one pair of answers or one per prompt."""
+    answers = sorted({answer for pair in pairs for answer in pair})
+    if any(len(answer) > 1 for answer in answers):
+        first, second = (_summed(engine, prompts, side, variants) for side in zip(*pairs, strict=True))
+        return first - second
+
+    column = {token: n for n, (token,) in enumerate(answers)}
+    scores = _next(
+        engine, prompts, variants, functools.partial(engine.readout.token_logits, tokens=list(column))
+    )
+    columns = torch.tensor([[column[token] for (token,) in pair] for pair in pairs], device=scores.device)
+    chosen = scores.gather(-1, columns[:, None].expand(len(prompts), len(variants), 2))
+    return chosen[..., 0] - chosen[..., 1]
+
+
+def log_probs(
+    engine: Engine, prompts: Sequence[Ids], answers: Sequence[Ids], variants: Sequence[Variant]
+) -> Tensor:
+    """[prompts, variants, answers]. All one-token answers share one pass."""
+    found = {answer: _summed(engine, prompts, [answer], variants) for answer in answers if len(answer) > 1}
+    if single := [answer for answer in answers if len(answer) == 1]:
+        read = functools.partial(engine.readout.log_probs, tokens=[token for (token,) in single])
+        found |= zip(single, _next(engine, prompts, variants, read).unbind(-1), strict=True)
+    return torch.stack([found[answer] for answer in answers], dim=-1)
+
+
+def generate(
+    engine: Engine, prompts: Sequence[Ids], variants: Sequence[Variant], max_new_tokens: int
+) -> Tensor:
+    """[prompts, variants, max_new_tokens], without stop tokens and padded with -1."""
+    outputs = engine.generate(prompts, variants, max_new_tokens)
+    kept = [[_without_stop(engine, ids) for ids in row] for row in outputs]
+    return torch.tensor([[ids + (-1,) * (max_new_tokens - len(ids)) for ids in row] for row in kept])
+
+
+def outcomes(
+    engine: Engine,
+    quizzes: Sequence[Any],
+    decode: Callable[[Ids], str],
+    settled: Callable[[Any, str, int], bool],
+    keep_prefix: bool,
+) -> list[Tensor]:
+    """For each quiz, [prompts, variants]. `settled` takes an expected answer, a text and the tokens left."""
+
+    @functools.cache
+    def text(output: Ids) -> str:
+        return decode(_without_stop(engine, output))
+
+    def is_sure(quiz: Any, prompt: int, output: Ids) -> bool:
+        return settled(quiz.expected[prompt], text(output), quiz.max_new_tokens - len(output))
+
+    def correct(quiz: Any, outputs: list[list[Ids]]) -> Tensor:
+        rows = zip(quiz.expected, outputs, strict=True)
+        return torch.tensor([[wanted.found_in(text(ids)) for ids in row] for wanted, row in rows])
+
+    jobs = [
+        Generation(q.prompts, q.variants, q.max_new_tokens, functools.partial(is_sure, q)) for q in quizzes
+    ]
+    return list(map(correct, quizzes, engine.generate_all(jobs, keep_prefix=keep_prefix)))
+
+
+def head_projections(
+    engine: Engine, outputs: Tensor, direction: Tensor, heads: int, post_norm: bool
+) -> Tensor:
+    """[prompts, layers, heads]: the heads' `outputs` [prompts, layers, all heads] on `direction`."""
+    architecture = engine.architecture
+
+    def one_layer(layer: int) -> Tensor:
+        matrix, own, along = architecture.output_matrix(layer), outputs[:, layer], direction.to(outputs)
+        norm: Any = architecture.attention_post_norm(layer) if post_norm else None
+        if norm is not None:
+            gain = norm_gain(fp32_copy(architecture, norm), matrix.shape[1], matrix.device)
+            along = along * gain * ((own @ matrix).square().mean(-1, keepdim=True) + norm.eps).rsqrt()
+        return (own * (along @ matrix.T)).unflatten(-1, (heads, -1)).sum(-1)
+
+    return torch.stack([one_layer(layer) for layer in range(outputs.shape[1])], dim=1)
+
+
+def embedding(engine: Engine, tokens: Sequence[int]) -> Tensor:
+    """[tokens, width], in fp32."""
+    return engine.architecture.embed(torch.tensor(tokens, device=engine.device)).float()
+
+
+def _next(
+    engine: Engine, prompts: Sequence[Ids], variants: Sequence[Variant], read: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """[prompts, variants, k]: what `read` makes of the last residual."""
+    return engine.capture(prompts, variants, [engine.final], reduce=read, keep_prefix=True)[engine.final][
+        :, :, 0
+    ]
+
+
+def _summed(
+    engine: Engine, prompts: Sequence[Ids], answers: Sequence[Ids], variants: Sequence[Variant]
+) -> Tensor:
+    """[prompts, variants]: the summed log-probability of one answer, or of each prompt's own."""
+    longest = max(map(len, answers))
+    # No token attends to the padding that follows it.
+    padded = [answer + answer[-1:] * (longest - len(answer)) for answer in answers]
+    targets = torch.tensor(padded, device=engine.device)[:, None]
+    padding = torch.tensor([[n >= len(a) for n in range(longest)] for a in answers], device=engine.device)
+
+    def summed(some: Sequence[Variant]) -> Tensor:
+        then = [ids[:-1] for ids in padded]
+        final = engine.capture(prompts, some, [engine.final], then=then, keep_prefix=True)[engine.final]
+        by_position = engine.readout.own_log_probs(final, targets.expand(final.shape[:-1]))
+        return by_position.masked_fill(padding[:, None], 0).sum(-1)
+
+    engine.check(prompts, variants, (), longest - 1)
+    at_once = max(1, _RESIDUALS_AT_ONCE // (len(prompts) * longest))
+    return torch.cat([summed(variants[n : n + at_once]) for n in range(0, len(variants), at_once)], dim=1)
+
+
+def _without_stop(engine: Engine, output: Ids) -> Ids:
+    return output[:-1] if output[-1] in engine.stop_tokens else output

@@ -1,0 +1,73 @@
+"""A model that a test has taken, and may have changed in any way. Nothing about it is remembered."""
+
+import functools
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from mechkit.engine.edits import Variant
+from mechkit.engine.interface import Engine
+from mechkit.engine.plain import PlainEngine
+from mechkit.errors import InputError
+from mechkit.models.architecture import Architecture
+from mechkit.models.tokens import Ids
+
+
+class Taken:
+    """Scores come from the model's own logits, since a hook may sit on the unembedding."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.model = engine.architecture.model
+        self._stop_tokens = engine.stop_tokens
+        self._kinds = {type(module) for module in self.model.modules()}
+
+    def engine(self) -> PlainEngine:
+        return PlainEngine(Architecture.of(self.model), self._stop_tokens)
+
+    def logit_gaps(
+        self, prompts: Sequence[Ids], pairs: Sequence[Sequence[Ids]], variants: Sequence[Variant]
+    ) -> Tensor:
+        """[prompts, variants]"""
+        both = self._log_probs(prompts, pairs, variants)
+        return both[..., 0] - both[..., 1]
+
+    def log_probs(
+        self, prompts: Sequence[Ids], answers: Sequence[Ids], variants: Sequence[Variant]
+    ) -> Tensor:
+        """[prompts, variants, answers]"""
+        return self._log_probs(prompts, [answers], variants)
+
+    def refuse_wrapped_unembedding(self) -> None:
+        self._refuse_wrapped("unembedding", [self.model.get_output_embeddings()])
+
+    def refuse_wrapped_projections(self) -> None:
+        parts = Architecture.of(self.model)
+        self._refuse_wrapped("head_projections", map(parts.output_projection, range(len(parts.blocks))))
+
+    def _log_probs(
+        self, prompts: Sequence[Ids], answers: Sequence[Sequence[Ids]], variants: Sequence[Variant]
+    ) -> Tensor:
+        """`answers` holds one list for all prompts, or one for each."""
+        engine = self.engine()
+        engine.check(prompts, variants, (), max(len(ids) for own in answers for ids in own) - 1)
+
+        def of(number: int, variant: Variant) -> Tensor:
+            @functools.cache
+            def after(then: Ids) -> Tensor:
+                return engine.log_probs(prompts[number], then, variant, number)
+
+            own = answers[number % len(answers)]
+            return torch.stack([torch.stack([after(x[:n])[t] for n, t in enumerate(x)]).sum() for x in own])
+
+        found = [of(number, variant) for number in range(len(prompts)) for variant in variants]
+        return torch.stack(found).unflatten(0, (len(prompts), len(variants)))
+
+    def _refuse_wrapped(self, reader: str, modules: Iterable[nn.Module]) -> None:
+        """A module's weight says nothing of what a wrapper around it does."""
+        for module in modules:
+            if type(module) not in self._kinds or not hasattr(module, "weight"):
+                raise InputError(
+                    f"{reader} reads the weight of a module that is now a {type(module).__name__}; "
+                    "merge the change into the weight"
+                )

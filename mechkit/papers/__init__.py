@@ -1,0 +1,1 @@
+"""Declaring a paper. This package knows what a paper consists of, and none in particular."""

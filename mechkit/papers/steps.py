@@ -1,0 +1,165 @@
+"""Steps: cached measurements that declare which choices they read.
+
+A step sees no choice that it has not declared. So a cache key cannot miss one, a variation recomputes only
+what it changes, and a stress run knows which claims each choice can affect.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+from mechkit.errors import InputError
+from mechkit.models.allocator import return_freed_memory
+from mechkit.store.code import code_digest
+from mechkit.subject.subject import Subject
+
+if TYPE_CHECKING:
+    from mechkit.papers.paper import Paper
+
+C = TypeVar("C")
+D = TypeVar("D")
+E = TypeVar("E")
+R = TypeVar("R")
+S = TypeVar("S")
+
+
+class Study(Generic[D, C, S]):
+    """What a step is given: one subject, with a paper's data, choices and sizes."""
+
+    def __init__(self, subject: Subject, data: D, choices: C, sizes: S, tuned: Subject | None = None) -> None:
+        self._subject, self._data, self._choices, self._sizes, self._tuned = (
+            subject,
+            data,
+            choices,
+            sizes,
+            tuned,
+        )
+        self._readable: frozenset[str] | None = None
+
+    @property
+    def subject(self) -> Subject:
+        return self._subject
+
+    @property
+    def data(self) -> D:
+        return self._data
+
+    @property
+    def sizes(self) -> S:
+        """The paper's entry for the run's profile."""
+        return self._sizes
+
+    @property
+    def choices(self) -> C:
+        """Those that the step has declared."""
+        return self._choices if self._readable is None else cast(C, _Declared(self._choices, self._readable))
+
+    @property
+    def seed(self) -> int:
+        """The choice `seed`, which every paper has."""
+        return int(cast(Any, self.choices).seed)
+
+    @property
+    def tuned(self) -> Subject | None:
+        """For a base that is to be treated like its tuned twin (see `Paper`'s `base_choices`), that twin."""
+        return self._tuned
+
+    def on(self, data: E) -> Study[E, C, S]:
+        """The same on other data, such as one part of it, for a step that is cached by that part."""
+        other: Any = copy.copy(self)
+        other._data = data
+        return cast(Study[E, C, S], other)
+
+    def varied(self, **choices: Any) -> Study[D, C, S]:
+        other = copy.copy(self)
+        other._choices = dataclasses.replace(cast(Any, self._choices), **choices)
+        return other
+
+
+class _Declared:
+    def __init__(self, choices: Any, readable: frozenset[str]) -> None:
+        self._choices, self._readable = choices, readable
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = getattr(self._choices, name)
+        if name not in self._readable:
+            raise InputError(f'a step reads the choice {name} without declaring it; write step("{name}")')
+        return value
+
+
+class Step(Generic[D, R]):
+    """Called with a `Study`, it gives its function's record, from the cache if it can."""
+
+    def __init__(self, paper: Paper, function: Callable[[Any], R], choices: frozenset[str]) -> None:
+        functools.update_wrapper(self, function)
+        self.paper, self.function, self.choices = paper, function, choices
+        self.name = f"{paper.name}.{function.__name__}"
+        if "return" not in function.__annotations__ or len(inspect.signature(function).parameters) != 1:
+            raise InputError(
+                f"the step {self.name} must take one Study, and annotate the type that it returns"
+            )
+        if function.__closure__:
+            raise InputError(
+                f"the step {self.name} reads variables that no cache key holds; pass them as data"
+            )
+
+    def __call__(self, study: Study[D, Any, Any]) -> R:
+        subject = study.subject
+        chosen = {name: getattr(study.choices, name) for name in self.choices}
+        twin = study.tuned and study.tuned._checkpoint.identity
+        place = self.code[0].name, self.function.__qualname__
+        try:
+            key = subject._shelf.key(
+                self.name, code_digest(*self.code), place, study.data, study.sizes, chosen, twin
+            )
+        except TypeError as error:
+            raise InputError(
+                f"the data or sizes of {self.name}: {error}; use dataclasses and JSON's types"
+            ) from None
+
+        def compute() -> Any:
+            return_freed_memory()
+            own = copy.copy(study)
+            own._readable = self.choices
+            with subject._lent():
+                return self.function(own)
+
+        if self._gives_tensors:
+            return cast(R, {name: x.clone() for name, x in subject._shelf.tensors(key, compute).items()})
+        return subject._shelf.record(key, self.record_type, compute)
+
+    @functools.cached_property
+    def code(self) -> tuple[Path, ...]:
+        """A step calls its data's methods without importing their module, so the loader's code counts too."""
+        functions = (self.function, self.paper._load_data)
+        return tuple(Path(inspect.getfile(inspect.unwrap(f))) for f in functions if f is not None)
+
+    @functools.cached_property
+    def record_type(self) -> type[R]:
+        # Only this annotation, as the argument's may name what is imported for type checkers alone.
+        holder = type("Record", (), {"__annotations__": {"it": self.function.__annotations__["return"]}})
+        kind: type[R] = typing.get_type_hints(holder, self.function.__globals__)["it"]
+        return kind
+
+    @property
+    def _gives_tensors(self) -> bool:
+        return str(self.function.__annotations__["return"]).replace("torch.", "") == "dict[str, Tensor]"
+
+
+Uses = str | Step[Any, Any] | Iterable["Uses"]
+"""A choice by name, a step with all of its own, or several."""
+
+
+def choices_of(uses: Uses) -> frozenset[str]:
+    if isinstance(uses, str | Step):
+        return frozenset([uses]) if isinstance(uses, str) else uses.choices
+    return frozenset().union(*map(choices_of, uses))

@@ -1,0 +1,1 @@
+"""`Subject`, the one way to run a checkpoint, and what it stands on: its cache and room for one model."""

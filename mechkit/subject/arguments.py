@@ -1,0 +1,59 @@
+"""Bringing what users pass to `Subject` into the engine's forms, or saying what is wrong with it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from mechkit.arrays import as_indices
+from mechkit.errors import InputError
+from mechkit.models.tokens import Ids
+
+if TYPE_CHECKING:
+    from mechkit.engine.edits import Variant
+
+Text = str | Sequence[int]
+"""Raw text, with no special token added, or token ids."""
+
+
+def as_variant(edits: Variant) -> Variant:
+    from mechkit.engine.edits import Edit
+
+    listed = None if _is_single(edits) else list(edits)
+    if listed is None or not all(isinstance(edit, Edit) for edit in listed):
+        raise InputError("a variant is a list of edits, such as [Add(...)], or [] for the clean run")
+    return listed
+
+
+def as_variants(variants: Sequence[Variant]) -> list[Variant]:
+    return [as_variant(edits) for edits in as_list(variants, "variants")]
+
+
+def as_pair(pair: tuple[Text, Text]) -> list[Text]:
+    answers = [] if _is_single(pair) else list(pair)
+    if len(answers) != 2:
+        raise InputError(f"{pair!r:.40} is no pair of answers; write [(first, second)]")
+    return answers
+
+
+def as_ids(prompt: Sequence[int]) -> Ids:
+    if isinstance(prompt, tuple) and all(type(token) is int for token in prompt):
+        return prompt
+    return as_indices(as_list(prompt, "a prompt's ids"), "a prompt")
+
+
+def as_length(max_new_tokens: int) -> int:
+    lengths = as_indices(max_new_tokens, "max_new_tokens")
+    if len(lengths) != 1 or lengths[0] < 1:
+        raise InputError("max_new_tokens must be one number of at least 1")
+    return lengths[0]
+
+
+def as_list(items: Any, what: str) -> list[Any]:
+    if _is_single(items):
+        raise InputError(f"{what} must be a list; put a single one in brackets")
+    return list(items.tolist() if hasattr(items, "tolist") else items)
+
+
+def _is_single(item: Any) -> bool:
+    return isinstance(item, str) or not isinstance(item, Iterable) or getattr(item, "ndim", 1) == 0

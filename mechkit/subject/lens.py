@@ -1,0 +1,70 @@
+"""The logit lens of a subject."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from mechkit.arrays import as_indices, as_tensor
+from mechkit.errors import InputError
+from mechkit.subject.arguments import Text
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from mechkit.models.readout import Readout
+    from mechkit.subject.subject import Subject
+
+
+class Lens:
+    """`subject.lens`: reads residuals [..., width] as the model reads its last one, soft-cap and all."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+
+    def logits(self, residuals: Tensor, answers: Sequence[Text | int] | None = None) -> Tensor:
+        """[..., answers], for one-token answers. Without any, [..., vocabulary]: uncached, with gradients."""
+        if answers is None:
+            return self._subject._readout.logits(self._checked(residuals))
+        return self._read("token_logits", residuals, self._subject._single_tokens(answers))
+
+    def log_probs(self, residuals: Tensor, answers: Sequence[Text | int]) -> Tensor:
+        """[..., answers], for one-token answers."""
+        return self._read("log_probs", residuals, self._subject._single_tokens(answers))
+
+    def top(self, residuals: Tensor, k: int = 10) -> Tensor:
+        """[..., k]: the ids of the likeliest tokens."""
+        return self._read("top", residuals, _count(k))
+
+    def among_top(self, residuals: Tensor, targets: Tensor, k: int = 10) -> Tensor:
+        """[...]: whether `top` holds any of the ids `targets` [..., answers], padded with -1. Faster."""
+        import torch
+
+        ids = as_tensor(targets, "targets").to(self._subject.device, torch.long)
+        return self._read("among_top", residuals, ids, _count(k))
+
+    def normed(self, residuals: Tensor) -> Tensor:
+        """[..., width] after the final norm, in fp32. It is not cached."""
+        return self._subject._readout.normed(self._checked(residuals))
+
+    def _read(self, method: str, residuals: Tensor, *arguments: Any) -> Tensor:
+        rows = self._checked(residuals)
+
+        def compute() -> dict[str, Tensor]:
+            readout: Readout = self._subject._readout
+            read: Callable[..., Tensor] = getattr(readout, method)
+            return {"read": read(rows, *arguments) if rows.ndim > 1 else read(rows[None], *arguments)[0]}
+
+        return self._subject._cached("lens", compute, method, rows, arguments)["read"].clone()
+
+    def _checked(self, residuals: Tensor) -> Tensor:
+        rows, width = as_tensor(residuals, "residuals"), self._subject.shape.width
+        if rows.shape[-1:] != (width,) or not rows.numel():
+            raise InputError(f"residuals are {list(rows.shape)}; expected [..., {width}]")
+        return rows.to(self._subject.device)
+
+
+def _count(k: int) -> int:
+    if len(counts := as_indices(k, "k")) != 1 or counts[0] < 1:
+        raise InputError("k must be one number of at least 1")
+    return counts[0]

@@ -1,0 +1,95 @@
+"""Room for one model on the device, which all subjects of a process share."""
+
+from __future__ import annotations
+
+import gc
+import subprocess
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from mechkit import progress
+from mechkit.models.checkpoint import Checkpoint
+from mechkit.models.devices import Placement
+from mechkit.models.download_ahead import download_ahead
+from mechkit.models.tokens import Tokens
+
+if TYPE_CHECKING:
+    from mechkit.engine.interface import Engine
+
+_CHECK_PROMPT = "The quick brown fox jumps over the lazy dog, and then it"
+
+
+class Slot:
+    def __init__(
+        self,
+        placement: Placement,
+        *,
+        before_load: Callable[[], None] = lambda: None,
+        after_unload: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`before_load` is called once a checkpoint's weights have arrived."""
+        self.placement = placement
+        self.model_loads = 0
+        self.resident: str | None = None
+        """The name of the checkpoint whose model is loaded."""
+        self._before_load, self._after_unload = before_load, after_unload
+        self._engine: Engine | None = None
+        self._gave_away = False
+        self._downloads: dict[str, subprocess.Popen[bytes]] = {}
+
+    def engine(self, name: str, start: Callable[[], Engine]) -> Engine:
+        if self._engine is None or self.resident != name:
+            self.unload()
+            self._engine = start()
+            self.resident = name
+            self.model_loads += 1
+        return self._engine
+
+    def load(self, checkpoint: Checkpoint, tokens: Tokens) -> Engine:
+        from mechkit.engine.start import start_engine
+        from mechkit.models.loading import load_model
+
+        prompt, weights = tokens.raw(_CHECK_PROMPT, bos=True), checkpoint.weights
+        download = self._downloads.get(weights.identity)
+        if download and download.poll() is None:
+            progress.notice(f"{checkpoint.name}: waiting for its download, which began in the background.")
+            download.wait()
+        if download or weights.awaits_download:
+            with progress.uncaptured():
+                weights.fetch_weights()
+        self._before_load()
+        model = load_model(checkpoint, self.placement)
+        if checkpoint.contents or weights.contents:
+            _leave_the_files(model)
+        return start_engine(model, checkpoint.name, prompt, tokens.tokenizer.eos_token_id)
+
+    def download_ahead(self, checkpoint: Checkpoint) -> bool:
+        """Start to fetch the weights if they are missing, and say whether that has begun now."""
+        weights = checkpoint.weights
+        if weights.identity in self._downloads or not weights.awaits_download:
+            return False
+        self._downloads[weights.identity] = download_ahead(weights)
+        return True
+
+    def give_away(self) -> None:
+        """The loaded model now belongs to a test. Whoever asks next gets a new one."""
+        self._engine = self.resident = None
+        self._gave_away = True
+
+    def unload(self) -> None:
+        if self._engine is not None or self._gave_away:
+            import torch
+
+            self._engine = self.resident = None
+            self._gave_away = False
+            self._after_unload()
+            gc.collect()
+            if self.placement.kind == "cuda":
+                torch.cuda.empty_cache()
+
+
+def _leave_the_files(model: Any) -> None:
+    """Memory-mapped weights would change with their file, and kill the process if it were cut short."""
+    for weight in (*model.parameters(), *model.buffers()):
+        if weight.is_cpu:
+            weight.data = weight.data.clone()

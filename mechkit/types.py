@@ -1,0 +1,16 @@
+"""Public names for annotations."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from mechkit.methods.estimate import Quantity
+
+if TYPE_CHECKING:
+    from mechkit.engine.edits import Edit
+
+__all__ = ["Ids", "Quantity", "Rows", "Tables", "Variant"]
+
+Ids = tuple[int, ...]
+Variant = Sequence["Edit"]
+Rows = list[dict[str, Any]]
+Tables = dict[str, Rows]
