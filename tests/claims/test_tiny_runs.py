@@ -8,7 +8,7 @@ import pytest
 
 from tests.claims.judging import CLAIMS
 from tests.harness import run_claims
-from tests.studies import material
+from tests.fixtures import material
 from tests.tiny import save_tiny
 
 
