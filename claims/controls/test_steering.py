@@ -14,7 +14,7 @@ from mechkit import Expect, claim
 )
 def test_vectors_beat_noise(random_vector_cells: Cells, expect: Expect) -> None:
     """A function vector beats a random one that gets the same search."""
-    expect(random_vector_cells.mean("iid_mean", minus="random_mean")).at_least(0.05)
+    expect(random_vector_cells.gain_over_random).at_least(0.05)
 
 
 @claim(

@@ -7,8 +7,8 @@ import json
 import pytest
 
 from tests.claims.judging import CLAIMS
-from tests.harness import run_claims
 from tests.fixtures import material
+from tests.harness import run_claims
 from tests.tiny import save_tiny
 
 
