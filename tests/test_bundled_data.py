@@ -1,17 +1,20 @@
-"""The bundled data has the properties that its data card and the studies rely on."""
+"""The bundled data has the properties that its data card and the claims rely on."""
 
 import csv
 import json
 import re
 from collections import Counter
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from fixtures import testbeds
+from fixtures.steering import inputs
+from fixtures.steering.choices import PROFILES
+from mechkit import Given
 
-DATA = Path(__file__).parents[1] / "fixtures" / "data"
+FRAMING, STEERING = (
+    Path(__file__).parents[1] / f"fixtures/{paper}/data" for paper in ("framing", "steering")
+)
 TELLINGS = ("sympathetic", "condemning", "abstract")
 FIRST_PERSON = re.compile(r"\b(?:I|me|my|mine|myself|we|us|our|ours|ourselves)\b", re.IGNORECASE)
 # A capitalised word after a word, comma or semicolon. One letter is "I" or a placeholder's initial.
@@ -19,12 +22,12 @@ MID_SENTENCE_CAPITAL = re.compile(r"(?<=[\w,;] )[A-Z][a-z]+")
 
 
 def read_texts(name):
-    lines = (DATA / "framing" / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()
+    lines = (FRAMING / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()
     return [json.loads(line) for line in lines]
 
 
 def read_table(name, delimiter=","):
-    with (DATA / "steering" / name).open(encoding="utf-8", newline="") as file:
+    with (STEERING / name).open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file, delimiter=delimiter))
 
 
@@ -94,7 +97,7 @@ def test_abstract_tellings_have_no_names_and_no_first_person():
 
 
 def test_name_map_removes_every_name_of_the_first_forty_myths():
-    names = json.loads((DATA / "framing" / "name_map.json").read_text(encoding="utf-8"))
+    names = json.loads((FRAMING / "name_map.json").read_text(encoding="utf-8"))
     mapped = re.compile(rf"\b(?:{'|'.join(map(re.escape, names))})\b")
     placeholders = {word for value in names.values() for word in value.split()}
     assert [row["id"] for row in MYTHS[:40]] == [f"myth-{n:03}" for n in range(1, 41)]
@@ -151,10 +154,10 @@ def test_the_probe_set_has_far_more_categories_than_a_top_ten():
 
 @pytest.mark.parametrize(("kept", "probed"), [(80, 144), (79, 0)])
 def test_the_probe_set_serves_the_bundled_hypernym_task_alone(tmp_path, kept, probed):
-    assert {task.name for task in testbeds.bundled_tasks() if task.probe_pairs} == {"hypernym"}
+    assert {task.name for task in inputs.bundled_tasks() if task.probe_pairs} == {"hypernym"}
     lines = [",".join(row.values()) for row in pairs_of("hypernym")[:kept]]
     (file := tmp_path / "mine.csv").write_text("\n".join([",".join(PAIRS[0]), *lines]))
-    _, (task,) = testbeds.steering_tasks(SimpleNamespace(settings=SimpleNamespace(tasks=file, path=Path)))
+    (task,) = inputs.load(Given({"tasks": file.name}, PROFILES["paper"], [], tmp_path, tmp_path)).content
     assert len(task.probe_pairs) == probed
 
 

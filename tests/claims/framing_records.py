@@ -2,11 +2,10 @@
 
 import dataclasses
 
-from mechkit.studies.protocol import Protocol
-
 from fixtures.framing.across import Checkpoints
 from fixtures.framing.alignment import Alignment
 from fixtures.framing.behaviour import Defaults, Scored, Shift
+from fixtures.framing.choices import Choices
 from fixtures.framing.decoding import Lens, LensReading, PermutedProbe, Probe, Surface
 from fixtures.framing.heads import Ablated, HeadAblation, HeadMap, HeadWrite, HeldOutWriters
 from fixtures.framing.patching import C_TO_S, S_TO_C, Patching, Recovery
@@ -126,5 +125,5 @@ def sentiment(cosines, moral_peak=0.5, layers=34):
 
 def checkpoints(**columns):
     return Checkpoints(
-        [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)], Protocol()
+        [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)], Choices()
     )

@@ -1,8 +1,7 @@
 """Small constructors of the steering study's records."""
 
-from mechkit.studies.protocol import Protocol
-
 from fixtures.steering.cells import Cells
+from fixtures.steering.choices import Choices
 from fixtures.steering.dialect import Dialects
 from fixtures.steering.geometry import Dissociation, Geometry
 from fixtures.steering.transfer import Transfer
@@ -34,7 +33,7 @@ _USUAL = (
 
 
 def cells(*rows):
-    return Cells([_USUAL | {"task": f"task {n}"} | row for n, row in enumerate(rows)], Protocol())
+    return Cells([_USUAL | {"task": f"task {n}"} | row for n, row in enumerate(rows)], Choices())
 
 
 def named(column, **values):
@@ -115,10 +114,10 @@ def geometry(cosine=None, norm=None, task=None, added=None, within=None, dissoci
 
 def tuned_lens(gain=None, r=0.0, layers=6):
     points = zip(*correlated(r, layers), strict=True)
-    depth = Dialects([{"depth": x, "mse_reduction": y} for x, y in points], Protocol())
+    depth = Dialects([{"depth": x, "mse_reduction": y} for x, y in points], Choices())
     return TunedLens([], [], Estimate(gain), [], depth.correction_against("depth"))
 
 
 def dialects(r, layers=6):
     points = zip(*correlated(r, layers), strict=True)
-    return Dialects([{"mse_reduction": x, "top10_change": y} for x, y in points], Protocol())
+    return Dialects([{"mse_reduction": x, "top10_change": y} for x, y in points], Choices())

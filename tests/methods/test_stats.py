@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats as scipy_stats
 from sklearn.linear_model import LinearRegression
 
+from fixtures.selection import held_out_halves
 from mechkit.errors import InputError, NumericalError
 from mechkit.methods import stats
 from mechkit.methods.estimate import Estimate, Undefined, ratio
@@ -128,7 +129,7 @@ def test_r_squared_is_scikit_learns_even_with_a_repeated_predictor():
 
 @given(st.integers(2, 50), st.integers(0, 100))
 def test_held_out_halves_share_no_row_and_miss_none(n, seed):
-    choose, score = stats.held_out_halves(n, seed)
+    choose, score = held_out_halves(n, seed)
     assert sorted(choose + score) == list(range(n))
     assert len(choose) == n // 2
 
