@@ -108,7 +108,7 @@ def test_subspace_merges_into_the_judgment(subspace: Subspace, expect: Expect) -
     gates=[SHIFT, REAL_PEAK],
 )
 def test_strongest_heads_sit_at_the_peak(head_map: HeadMap, alignment: Alignment, expect: Expect) -> None:
-    """The strongest heads sit just before the framing and judgment directions' cosine, ρ, peaks."""
+    """The strongest heads sit just before the cosine ρ of the framing and judgment directions peaks."""
     expect(head_map.strongest_before_peak(alignment, layers=3)).at_least(4)
 
 

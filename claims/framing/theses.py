@@ -18,7 +18,8 @@ thesis(
     related=_ids(
         """pt-shift-null it-mostly-positive it-shift-published it-defaults-to-condemning
         replicates-across-families shift-every-source shift-style-controlled shift-anonymised
-        inverted-are-perpetrator controls.shift-flips-verdicts controls.answer-mass"""
+        inverted-are-perpetrator shift-rises-without-perpetrators controls.shift-flips-verdicts
+        controls.answer-mass"""
     ),
 )
 
@@ -42,8 +43,9 @@ thesis(
     ),
     related=_ids(
         """alignment-peak-band alignment-peak-late alignment-falls-off lens-diverges-late patch-transfers
-        patch-asymmetric patch-residual-exceeds-parts subspace-separable subspace-fuses writers-concentrated
-        antagonists-suppress alignment-not-gain controls.alignment-beats-permutation"""
+        patch-asymmetric patch-attention-symmetric patch-residual-exceeds-parts subspace-separable
+        subspace-fuses writers-concentrated antagonists-suppress alignment-not-gain
+        controls.alignment-beats-permutation"""
     ),
 )
 
@@ -53,5 +55,8 @@ thesis(
     source=PAPER,
     gates=[SHIFT, REAL_PEAK],
     needs=_ids("readout-evaluative sentiment-misses-pathway sentiment-moral-question"),
-    related=_ids("readout-every-pair readout-peaks-in-band readout-pt-unspecific sentiment-peaks-elsewhere"),
+    related=_ids(
+        """readout-every-pair readout-positive readout-peaks-in-band readout-pt-unspecific
+        sentiment-peaks-elsewhere"""
+    ),
 )

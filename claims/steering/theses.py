@@ -44,8 +44,8 @@ thesis(
     gates=[VECTORS_STEER],
     needs=_ids("transfer-gap-small cosine-uninformative cosine-adds-little"),
     related=_ids(
-        """transfer-source-quality transfer-style-invariant task-explains-transfer dissociation-common
-        pc1-uninformative norm-uninformative"""
+        """transfer-source-quality transfer-style-invariant cosine-uninformative-within-tasks
+        task-explains-transfer dissociation-common pc1-uninformative norm-uninformative"""
     ),
 )
 
@@ -55,5 +55,8 @@ thesis(
     source=PAPER,
     gates=[VECTORS_STEER],
     needs=_ids("vocabulary-incoherent early-steer-late-read"),
-    related=_ids("delta-tracks-steering family-mechanism patch-recovers-easy patch-fails-hard"),
+    related=_ids(
+        """strong-vectors-incoherent best-layers-early delta-tracks-steering family-mechanism
+        patch-recovers-easy patch-fails-hard patch-peaks-at-steering"""
+    ),
 )

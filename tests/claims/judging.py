@@ -12,11 +12,11 @@ from tests.harness import ROOT
 
 SHIFT = 10.0
 # The fixtures that only decide whether a claim applies, as they are when it does.
-_GATES = {"gemma3_34": None, "whole_pool": None, "positive_shift": SHIFT}
+_CONDITIONS = {"gemma3_34": None, "whole_pool": None}
 
 
 class Rule(NamedTuple):
-    """Records are in the order of the claim's arguments, without the gates; one needs no tuple."""
+    """Records are in the order of the claim's arguments, without the conditions; one needs no tuple."""
 
     records: Callable
     """Builds records on which the claim's value is the given number."""
@@ -44,7 +44,9 @@ def arguments(claim_id):
 def judge(claim_id, records):
     """The verdict, and the evidence that the claim left."""
     evidence, names = Evidence(), arguments(claim_id)
-    given = {name: value for name, value in _GATES.items() if name in names} | {"expect": Expect(evidence)}
+    given = {name: value for name, value in _CONDITIONS.items() if name in names} | {
+        "expect": Expect(evidence)
+    }
     wanted = [name for name in names if name not in given]
     given |= zip(wanted, records if isinstance(records, tuple) else (records,), strict=True)
     try:

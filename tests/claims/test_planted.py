@@ -9,7 +9,8 @@ SELECTION = (
     "pt-shift-null or it-shift-positive or alignment or writers or antagonists or decodable"
     " or lens-pt-flat or pt-not-causal or subspace-carries-shift"
 )
-# What the three theses that it plants need. It has no route that is specific to morals.
+# It has no route that is specific to morals.
+PLANTED = "framing.moves-verdict", "framing.decoded-but-unused", "framing.localised-route"
 NEEDED = [
     "it-shift-positive",
     *("decodable-pt", "lens-pt-flat", "alignment-ratio", "pt-not-causal"),
@@ -61,6 +62,20 @@ def test_the_planted_mechanism_makes_its_claims_hold_clearly(pair, claim):
     row = pair.row(f"framing.{claim}")
     assert (row["verdict"], row["marginal"], row["n"]) == ("holds", False, 32)
     assert row["interval"][0] <= row["value"] <= row["interval"][1]
+
+
+def standings(outcome):
+    return {thesis["id"]: thesis["standing"] for thesis in outcome.report["theses"]}
+
+
+def test_the_planted_pair_supports_the_three_theses_that_it_plants(pair):
+    supported = {name for name, standing in standings(pair).items() if standing == "supported"}
+    assert supported == set(PLANTED)
+
+
+def test_the_twin_supports_none(twin):
+    assert [standings(twin)[name] for name in PLANTED] == ["not supported", "untestable", "untestable"]
+    assert "supported" not in standings(twin).values()
 
 
 def test_the_bases_interval_straddles_zero_and_so_its_own_shift_does_not_count(pair):

@@ -19,6 +19,15 @@ def test_the_printed_figures_meet_every_rule_but_two_that_they_contradict(publis
     assert published.row("steering.steering-meets-lens")["value"] == 12
 
 
+def test_seven_theses_are_supported_and_the_title_is_inconclusive(published):
+    theses = published.report["theses"]
+    standings = {(thesis["id"], thesis["standing"]) for thesis in theses}
+    title = "steering.steerable-not-decodable"
+    assert {each for each in standings if each[1] != "supported"} == {(title, "inconclusive")}
+    assert len(standings) == 8
+    assert "sand-persists-tuned-lens" in next(thesis["reason"] for thesis in theses if thesis["id"] == title)
+
+
 def test_no_model_is_loaded_and_no_control_judged(published):
     assert published.report["run"]["model_loads"] == 0
     assert not [row for row in published.report["claims"] if row["id"].startswith("controls.")]

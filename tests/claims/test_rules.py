@@ -18,7 +18,7 @@ DERIVED_BOUNDS = {
 }
 
 
-def test_all_83_claims_have_cases_that_hold_and_cases_that_fail():
+def test_all_claims_have_cases_that_hold_and_cases_that_fail():
     assert Counter(claim.group for claim, _ in CLAIMS.values()) == {
         "framing": 44,
         "steering": 38,
@@ -56,25 +56,6 @@ def test_every_bound_that_a_claim_checks_is_in_the_rule_that_readers_see():
         if missing := {bound for check in checks for bound in check.bounds} - stated:
             unstated[name] = missing
     assert unstated == DERIVED_BOUNDS
-
-
-def test_scopes_and_gates_are_those_of_the_specification(shared):
-    scopes = {"PT": "base", "pair": "pair", "M": "each", "Mistral,": "each", "all": "all"}
-    specified, group = {}, None
-    for name, scope in re.findall(
-        r"^\| `(.+?)`.*?\| (.+?) \|", (shared / "claims.md").read_text("utf-8"), re.M
-    ):
-        if name.endswith("."):
-            group = name
-        else:
-            specified[group + name] = scopes.get(scope.split()[0], "audited"), "◇" in scope, scope == "G"
-    assert specified == {
-        name: (
-            claim.scope.removesuffix("_audited"),
-            *(g in arguments(name) for g in ("positive_shift", "gemma3_34")),
-        )
-        for name, (claim, _) in CLAIMS.items()
-    }
 
 
 def test_every_pooled_steering_claim_asks_for_the_whole_pool():

@@ -3,13 +3,18 @@
 import csv
 import dataclasses
 import json
+import re
 
 import pytest
 
+from tests import harness
 from tests.claims.judging import CLAIMS
 from tests.fixtures import material
-from tests.harness import run_claims
 from tests.tiny import save_tiny
+
+
+def run_claims(folder, *arguments):
+    return harness.run_claims(folder, "-p", "tests.plugin.undrawn", *arguments)
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +26,7 @@ def models(tmp_path_factory):
     return f"--claims-model={tuned}", f"--claims-base={base}"
 
 
-def data(folder, *tasks):
+def data(folder, *tasks, triplets=8):
     """Writes the inputs under `folder`, and gives the options that name them."""
 
     def write(name, header, rows, delimiter=","):
@@ -33,9 +38,9 @@ def data(folder, *tasks):
     templates = [(task.name, t.id, t.style, t.text) for task in tasks for t in task.templates]
     write("templates.tsv", "task id style template", templates, "\t")
     write("tasks.csv", "task match max_new_tokens", [(task.name, "substring", 2) for task in tasks])
-    triplets = folder / "triplets.jsonl"
-    triplets.write_text("\n".join(json.dumps(dataclasses.asdict(t)) for t in material.triplets()))
-    return f"--claims-tasks={folder}", f"--claims-triplets={triplets}"
+    file = folder / "triplets.jsonl"
+    file.write_text("\n".join(json.dumps(dataclasses.asdict(t)) for t in material.triplets(triplets)))
+    return f"--claims-tasks={folder}", f"--claims-triplets={file}"
 
 
 def computed(folder):
@@ -54,7 +59,7 @@ def verdicts(outcome):
 def paper(models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("paper")
     inputs = data(folder, material.task("hypernym"), material.task("sentiment_flip", templates=2))
-    return run_claims(folder, *models, *inputs, "--claims-profile=paper")
+    return run_claims(folder, *models, *inputs, "--claims-profile=paper", "--claims-ungated")
 
 
 def test_the_paper_profile_gives_every_claim_a_row_and_none_an_error(paper):
@@ -89,7 +94,8 @@ def test_a_claim_about_something_else_says_why_it_has_no_verdict(paper, claim, r
 
 def test_one_task_with_one_template_leaves_claims_unjudged_and_gives_no_error(models, tmp_path):
     inputs = data(tmp_path, material.task("mine", templates=1))
-    found = verdicts(run_claims(tmp_path, models[0], *inputs, "-k", "steering or probe-positive-control"))
+    selection = "--claims-ungated", "-k", "steering or probe-positive-control"
+    found = verdicts(run_claims(tmp_path, models[0], *inputs, *selection))
     assert not [name for name, verdict in found.items() if "error" in verdict]
     assert found["steering.beats-zero-shot"] <= {"holds", "fails"}
     for name in (
@@ -106,8 +112,33 @@ def test_the_shift_alone_computes_nothing_else(models, tmp_path):
     assert not list(tmp_path.glob("cache/entries/base/activations"))
 
 
+def test_a_run_on_part_of_a_users_file_says_so_in_every_report(models, paper, tmp_path):
+    inputs = data(tmp_path, material.task("mine"), triplets=1000)
+    outcome = run_claims(tmp_path, models[0], *inputs, "--claims-profile=quick", "-k", "it-shift-positive")
+    assert outcome.row("framing.it-shift-positive")["n"] == 32
+    pages = [(tmp_path / f"report/claims.{kind}").read_text("utf-8") for kind in ("md", "html")]
+    assert all("32 of your 1,000 triplets" in text for text in (outcome.output, *pages)), outcome
+    assert paper.report["run"]["data"]["framing"].get("part") is None
+
+
+def test_with_another_behaviour_no_statement_rule_or_thesis_speaks_of_morals(models, paper, tmp_path):
+    def about_morals(outcome):
+        rows = [*outcome.report["claims"], *outcome.report["theses"]]
+        texts = [row.get(field, "") for row in rows for field in ("statement", "rule")]
+        return {text for text in texts if re.search("moral|sympath|condemn|justif|wrongdoer", text, re.I)}
+
+    behaviour = f"--claims-behaviour={harness.ROOT / 'examples/reviews/reviews.toml'}"
+    reviews = run_claims(tmp_path, *models, behaviour, "-k", "not steering")
+    framing = {name for name, (_, test) in CLAIMS.items() if "framing" in test.__module__}
+    assert (set(verdicts(reviews)), len(reviews.report["theses"])) == (framing, 4), reviews
+    assert not about_morals(reviews)
+    assert len(about_morals(paper)) > 10
+    assert "“reviews”" in reviews.report["theses"][0]["statement"]
+
+
 def test_the_matrix_needs_no_transfer_grid(models, tmp_path):
-    run_claims(tmp_path, models[0], *data(tmp_path, material.task("mine")), "-k", "sand-exists")
+    inputs = data(tmp_path, material.task("mine"))
+    run_claims(tmp_path, models[0], *inputs, "--claims-ungated", "-k", "sand-exists")
     names = "checked_tasks iid_sweeps iid random_vectors task_lens logit_lens lens_chance"
     steps = {f"steering.{name}" for name in names.split()}
     assert computed(tmp_path) == steps | {"activations", "outcomes"}
