@@ -146,7 +146,8 @@ def test_nesting_limit_is_exact():
 
 def test_readers_import_nothing_heavy():
     code = (
-        "import sys, mechkit.inputs.behaviour, mechkit.inputs.release, mechkit.inputs.tasks;"
+        "import sys, mechkit.inputs.table, fixtures.steering.tasks;"
+        "import fixtures.framing.behaviour_file, fixtures.framing.release;"
         "print({'torch', 'chardet', 'numpy', 'pandas', 'filelock', 'urllib.request'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -5,6 +5,7 @@ from scipy.spatial import distance
 from sklearn.decomposition import PCA
 from torch.testing import assert_close
 
+from fixtures.steering.geometry import first_component_share
 from mechkit.methods import geometry
 
 
@@ -24,7 +25,7 @@ def test_principal_directions_are_those_of_the_centred_rows():
     theirs = PCA(4).fit(rows.double().numpy())
     overlap = geometry.principal_directions(rows, 4).numpy() @ theirs.components_.T
     np.testing.assert_allclose(np.abs(overlap), np.eye(4), atol=1e-5)
-    assert geometry.first_component_share(rows) == pytest.approx(theirs.explained_variance_ratio_[0])
+    assert first_component_share(rows) == pytest.approx(theirs.explained_variance_ratio_[0])
 
 
 def test_principal_directions_keep_their_sign_when_the_rows_are_mirrored():
@@ -34,7 +35,7 @@ def test_principal_directions_keep_their_sign_when_the_rows_are_mirrored():
 
 def test_no_direction_is_invented_where_the_rows_do_not_vary():
     assert geometry.principal_directions(normal(3, 8), 4).shape == (2, 8)
-    assert geometry.first_component_share(torch.ones(3, 8)) is None
+    assert first_component_share(torch.ones(3, 8)) is None
 
 
 @pytest.mark.parametrize("inside", [False, True], ids=["oblique", "within the basis"])
