@@ -26,7 +26,7 @@ class NotApplicable(Exception):
     """A precondition is absent. A claim that meets this gets the verdict `n/a`, with the message."""
 
     def __init__(self, *reason: object, settled_by: str | None = None) -> None:
-        """Where the run is only too small to judge, `settled_by` names what would do: "40 triplets"."""
+        """Where the run is only too small to judge, `settled_by` names what would do: "40 prompts"."""
         super().__init__(*reason)
         self.settled_by = settled_by
 

@@ -22,7 +22,7 @@ come from [tool.mechkit.tolerances] in pyproject.toml. It exits 1 if red."""
 
 _MERGE = """\
 examples:
-  mechkit merge shards/gemma2 shards/llama31 shards/mistral --report reports/all
+  mechkit merge shards/small shards/large --report reports/all
   mechkit merge shards/* --compare baseline.json
 
 The claims across checkpoints are judged again, from the reports' tables. It exits 1

@@ -1,1 +1,1 @@
-"""Capture, edits and steered decoding at the last token: a fast path, and a plain one that checks it."""
+"""Capture, edits and edited decoding at the last token: a fast path, and a plain one that checks it."""

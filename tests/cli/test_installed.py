@@ -106,7 +106,7 @@ def test_the_wheel_holds_the_suite_its_data_and_the_templates_and_no_litter(whee
 
     suite = files("conftest.py", "claims/**/*", "fixtures/**/*", "reports/baselines/default.json")
     assert held == files("mechkit/**/*") | {f"mechkit/_suite/{name}" for name in suite}
-    assert "mechkit/_suite/fixtures/data/steering/pairs.csv" in held
+    assert "mechkit/_suite/fixtures/steering/data/pairs.csv" in held
 
 
 @pytest.mark.parametrize("workers", ["0", "2"])

@@ -1,5 +1,5 @@
 import yaml
-from mechkit.models.registry import FAMILIES
+from fixtures.checkpoints import FRAMING, STEERING
 
 from tests.harness import ROOT
 

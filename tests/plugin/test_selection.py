@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
-from mechkit.models.registry import DEFAULT_BASE, DEFAULT_MODEL
+from mechkit.plugin.selection import DEFAULT_BASE, DEFAULT_MODEL
 
 from tests.plugin.helpers import FAULTS, FEW, SHIFT, logged, run_claims, verdicts
 

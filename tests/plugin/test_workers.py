@@ -2,7 +2,6 @@ import subprocess
 import sys
 
 import pytest
-from mechkit.plugin.suite import Suite
 
 from mechkit.models import devices
 from mechkit.plugin.options import Settings
@@ -128,7 +127,7 @@ def test_workers_lease_different_gpus(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
     def device(workers):
-        return Run(Settings(tmp_path), Suite, program=[], workers=workers).bench.placement.device
+        return Run(Settings(tmp_path), program=[], workers=workers).slot.placement.device
 
     assert [device(2), device(2)] == ["cuda:0", "cuda:1"]
     assert device(1) == "cuda"  # A lone worker may spread its model over them all.
