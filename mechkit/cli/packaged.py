@@ -28,7 +28,8 @@ def run_pytest(arguments: Sequence[str], suite: str | None = None) -> int:
     if suite is None:
         modules = installed()
         root, paths = ROOT, [ROOT / "claims", *map(place_of, modules)]
-        plugins = [word for module in modules for word in ("-p", module.__name__)]
+        names = ["mechkit.plugin.installed", *(module.__name__ for module in modules)]
+        plugins = [word for name in names for word in ("-p", name)]
     elif (path := as_path(suite).expanduser().resolve()).exists():
         root, paths, plugins = path if path.is_dir() else path.parent, [path], []
     else:

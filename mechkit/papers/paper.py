@@ -99,10 +99,6 @@ class Paper:
     def name(self) -> str:
         return self._name
 
-    @property
-    def title(self) -> str:
-        return self._title
-
     def step(
         self, *uses: Uses, check: bool = False
     ) -> Callable[[Callable[[Study[D, Any, Any]], R]], Step[D, R]]:

@@ -125,7 +125,10 @@ def register_markers(config: pytest.Config) -> None:
     from mechkit.plugin.selection import CONTROLS
 
     known = {line.partition(":")[0] for line in config.getini("markers")}
-    words = [word for p in known_papers() for word in (p.name, *(each.family for each in p._checkpoints))]
-    for word in dict.fromkeys([*words, CONTROLS]):
+    words = {CONTROLS: "the claims that no paper makes"}
+    for paper in known_papers():
+        words |= {each.family: "a family of the papers' checkpoints" for each in paper._checkpoints}
+        words[paper.name] = f"the claims of {paper._title}"
+    for word, meaning in words.items():
         if word not in known:
-            config.addinivalue_line("markers", f"{word}: selects some of mechkit's claims")
+            config.addinivalue_line("markers", f"{word}: selects {meaning}")

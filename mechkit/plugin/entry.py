@@ -53,6 +53,10 @@ def pytest_load_initial_conftests(
     for option in of_papers:
         parser.getgroup("mechkit").addoption(f"--claims-{option.name}", **argparse_settings(option))
     early_config.stash[REGISTERED] = {f"--claims-{option.name}" for option in (*OPTIONS, *of_papers)}
+    if any(str(word).startswith(PROGRAM) for word in args):
+        # `mechkit audit` has passed on the short names of a `--suite`'s options, which it could not know.
+        short = {f"--{option.name}" for option in of_papers}
+        args[:] = [f"--claims-{word[2:]}" if word.partition("=")[0] in short else word for word in args]
 
 
 @pytest.hookimpl(trylast=True)

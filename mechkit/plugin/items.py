@@ -21,9 +21,13 @@ def claim_of(item: pytest.Item) -> Claim | None:
 def measurements_of(test: pytest.Item) -> list[Measurement]:
     """Behind the papers' fixtures that it takes."""
     info = getattr(test, "_fixtureinfo", None)
-    definitions = (
-        (each for name in info.names_closure for each in info.name2fixturedefs.get(name, ())) if info else ()
-    )
+    definitions = []
+    for name in info.names_closure if info else ():
+        # An overridden fixture counts only if its namesake asks for it.
+        for each in reversed(info.name2fixturedefs.get(name, ()) if info else ()):
+            definitions.append(each)
+            if name not in each.argnames:
+                break
     return [found for each in definitions if (found := getattr(each.func, "measurement", None))]
 
 
