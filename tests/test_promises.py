@@ -1,4 +1,4 @@
-"""What users rely on, pinned in promises.txt, and the direction of imports.
+"""What users rely on, pinned in promises.txt.
 
 After adding to the interface, run `python -m tests.test_promises`. It only adds lines: a line that has to go
 is a broken promise, and is removed by hand.
@@ -6,43 +6,31 @@ is a broken promise, and is removed by hand.
 
 import ast
 import dataclasses
+import functools
+import importlib
 import inspect
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from mechkit.studies.protocol import CHOICES
 
-import mechkit
+import fixtures.framing.plugin
+import fixtures.steering.plugin
+import mechkit.plugin.fixtures
 from mechkit import cli
 from mechkit.cli import packaged
+from mechkit.models.shape import Shape
+from mechkit.papers.variations import Variations
 from mechkit.plugin.expect import Expectation
 from mechkit.plugin.options import OPTIONS
+from mechkit.subject.lens import Lens
 from tests.harness import ROOT
 
 SNAPSHOT = Path(__file__).with_name("promises.txt")
-FOR_THE_ENGINE = ("affine", "apply", "persists")
-
-# What each part may import, beside itself and the modules that all share.
-SHARED = {"arrays", "errors", "paths", "progress"}
-LAYERS = {
-    "arrays": set(),
-    "errors": set(),
-    "paths": set(),
-    "progress": set(),
-    "inputs": set(),
-    "store": set(),
-    "methods": set(),
-    "models": {"store"},
-    "engine": {"models"},
-    "studies": {"methods", "engine", "store", "models", "inputs"},
-    "report": {"store", "inputs"},
-    "plugin": {"report", "studies", "methods", "models", "store"},
-    "cli": {"plugin", "report", "models", "store"},
-    "fixtures": {"plugin", "report", "studies", "methods", "models", "store", "inputs"},
-    "claims": {"mechkit", "studies"},
-}
+PUBLIC = ["mechkit", *(f"mechkit.{name}" for name in ("inputs", "methods", "plot", "progress", "types"))]
+PLUGINS = (fixtures.framing.plugin, fixtures.steering.plugin)
+FOR_THE_ENGINE = ("affine", "apply", "persists", "settled_by")
+HANDED_TO_USERS = ("Given", "Printed", "Row", "Shape", "Sheet")
+"""Dataclasses whose fields are promised, and whose constructors are not."""
 
 
 def signature(function):
@@ -52,11 +40,13 @@ def signature(function):
 
 
 def described(name, value):
-    if not inspect.isclass(value):
-        yield f"function {name}{signature(value)}"
+    if not inspect.isclass(value) or name.startswith("types."):
+        yield f"function {name}{signature(value)}" if inspect.isfunction(value) else f"name {name}"
         return
-    built_by_users = dataclasses.is_dataclass(value) or issubclass(value, tuple)
+    has_fields, handed = dataclasses.is_dataclass(value), value.__name__ in HANDED_TO_USERS
+    built_by_users = (has_fields and not handed) or issubclass(value, tuple) or value is mechkit.Paper
     yield f"class {name}{signature(value) if built_by_users else ''}"
+    yield from (f"field {name}.{field.name}" for field in (dataclasses.fields(value) if handed else ()))
     for member, attribute in vars(value).items():
         if member in FOR_THE_ENGINE or (member.startswith("_") and member != "__call__"):
             continue
@@ -66,24 +56,51 @@ def described(name, value):
             yield f"property {name}.{member}"
 
 
-def fixture_names():
-    import fixtures.framing
-    import fixtures.steering
-    import mechkit.plugin.fixtures
+def fixtures_of(*modules):
+    kind = type(mechkit.plugin.fixtures.subject)
+    found = (each for module in modules for each in vars(module).items() if type(each[1]) is kind)
+    return {name: fixture for name, fixture in found if not name.startswith("_")}
 
-    for module in (mechkit.plugin.fixtures, fixtures.framing, fixtures.steering):
-        for value in vars(module).values():
-            if type(value) is type(mechkit.plugin.fixtures.subject) and not value.name.startswith("_"):
-                yield f"fixture {value.name} ({'general' if module is mechkit.plugin.fixtures else 'papers'})"
+
+@functools.cache
+def members():
+    """By fixture and attribute, a line for all that the papers' records have."""
+    found = {}
+    for name, fixture in fixtures_of(*PLUGINS).items():
+        if measurement := getattr(fixture.__wrapped__, "measurement", None):
+            kind = measurement.view or measurement.steps[0].record_type
+            for member in {*dir(kind), *(field.name for field in dataclasses.fields(kind))}:
+                value = getattr(kind, member, None)
+                call = signature(value) if inspect.isfunction(value) else ""
+                found[name, member] = f"record {name}.{member}{call}"
+    return found
+
+
+def records():
+    return set(members().values())
+
+
+def read_by(source):
+    """The lines of the records' attributes that these claims read."""
+    nodes = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Attribute))
+    read = {(node.value.id, node.attr) for node in nodes if isinstance(node.value, ast.Name)}
+    return {line for use, line in members().items() if use in read}
 
 
 def interface():
-    lines = {line for name in mechkit.__all__ for line in described(name, getattr(mechkit, name))}
-    lines |= {*described("Expectation", Expectation), *fixture_names()}
+    lines = {f"function cli.main{signature(cli.main)}"}
+    for module in map(importlib.import_module, PUBLIC):
+        for name in module.__all__:
+            lines |= {*described(f"{module.__name__}.{name}".partition(".")[2], getattr(module, name))}
+    lines |= {line for kind in (Expectation, Lens, Shape) for line in described(kind.__name__, kind)}
+    lines |= {f"fixture {name} (general)" for name in fixtures_of(mechkit.plugin.fixtures)}
+    lines |= {f"fixture {name} (papers)" for name in fixtures_of(*PLUGINS)}
+    lines |= {line for file in ROOT.glob("claims/*/test_*.py") for line in read_by(file.read_bytes())}
     lines |= {f"claim {claim.id}" for claim in packaged.claims()}
-    lines |= {f"variation {name}={value}" for name, values in CHOICES.items() for value in values}
-    lines |= {f"function cli.main{signature(cli.main)}"}
-    for option in OPTIONS:
+    papers = [plugin.PAPER for plugin in PLUGINS]
+    variations = Variations(papers)
+    lines |= {f"variation {n}={value}" for n in variations.protocol() for value in variations.values(n)}
+    for option in (*OPTIONS, *(option for paper in papers for option in paper._options)):
         value = f"={option.metavar}" if option.metavar else ""
         lines.add(f"option --claims-{option.name}{value}{' ...' * option.repeatable}")
     return lines
@@ -102,7 +119,7 @@ def keeps(today, promise):
 
 
 def test_nothing_promised_is_gone_or_changed():
-    today = interface()
+    today = interface() | records()
     assert [line for line in sorted(promised()) if not any(keeps(each, line) for each in today)] == []
 
 
@@ -116,59 +133,6 @@ def test_only_a_new_default_extends_a_promised_signature(today, kept):
 
 def test_everything_public_is_promised():
     assert sorted(interface() - promised()) == [], "if these are meant, run: python -m tests.test_promises"
-
-
-def imported_by(file):
-    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{file}: write imports in full"
-            public = node.module == "mechkit" and all(alias.name in mechkit.__all__ for alias in node.names)
-            yield from ["mechkit"] if public else (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-def part_of(module):
-    return module.removeprefix("mechkit.").partition(".")[0]
-
-
-@pytest.fixture(scope="module")
-def imports():
-    """For each part, pairs of one of its modules and a name that it imports."""
-    found = {}
-    for file in (file for top in ("mechkit", "fixtures", "claims") for file in (ROOT / top).rglob("*.py")):
-        module = ".".join(file.relative_to(ROOT).with_suffix("").parts)
-        if module != "mechkit.__init__":
-            found.setdefault(part_of(module), set()).update((module, name) for name in imported_by(file))
-    return found
-
-
-def test_every_part_has_a_place_among_the_layers(imports):
-    assert imports.keys() == LAYERS.keys()
-
-
-@pytest.mark.parametrize("part", LAYERS)
-def test_imports_run_one_way(imports, part):
-    forbidden = {*LAYERS, "mechkit", "tests"} - {part, *SHARED, *LAYERS[part]}
-    ours = [
-        (module, name)
-        for module, name in imports[part]
-        if name.startswith(("mechkit", "fixtures", "claims", "tests"))
-    ]
-    assert sorted((module, name) for module, name in ours if part_of(name) in forbidden) == []
-
-
-def test_claims_hold_rules_only(imports):
-    outside = {name.partition(".")[0] for _, name in imports["claims"]} - {"claims", "mechkit"}
-    assert outside <= {"math", "pytest"}
-
-
-def test_collecting_the_claims_imports_no_torch():
-    code = (
-        "import sys, fixtures.papers, fixtures.framing, fixtures.steering; from mechkit.cli import packaged\n"
-        "packaged.claims(); print(*{'torch', 'transformers'} & set(sys.modules), end='none')"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "none"
 
 
 if __name__ == "__main__":

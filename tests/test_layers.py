@@ -1,0 +1,142 @@
+"""The direction of imports, and that mechkit knows no paper."""
+
+import ast
+import functools
+import graphlib
+import importlib
+import importlib.util
+import re
+import subprocess
+import sys
+from inspect import getsource
+
+import pytest
+
+from tests.harness import ROOT
+from tests.test_promises import PLUGINS, PUBLIC
+
+# What each part may import, beside itself and the modules that all share.
+SHARED = {"arrays", "errors", "exports", "paths", "progress"}
+LAYERS = {name: set() for name in (*SHARED, "inputs", "store", "methods")} | {
+    "types": {"methods", "engine"},
+    "models": {"store"},
+    "engine": {"models", "methods"},
+    "subject": {"engine", "methods", "models", "store"},
+    "report": {"store", "inputs", "plot"},
+    "plot": {"report", "types"},
+    "papers": {"subject", "report", "models", "store"},
+    "plugin": {"papers", "subject", "report", "methods", "models", "store"},
+    "cli": {"plugin", "papers", "report", "store"},
+}
+THINGS = r"framing|steer|triplet|\bsand\b|moral|sympathetic|condemning|function.vector"
+# There these words are the `model_type` of an architecture.
+ARCHITECTURES = "mechkit/models/architecture.py"
+
+
+@functools.cache
+def imports(folder):
+    """Triples of a module, a name that it imports, in full, and whether it wrote that relatively."""
+    found = set()
+    for file in (ROOT / folder).rglob("*.py"):
+        module = ".".join(file.relative_to(ROOT).with_suffix("").parts)
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                found |= {(module, alias.name, False) for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                written = "." * node.level + (node.module or "")
+                source = importlib.util.resolve_name(written, module.rpartition(".")[0])
+                found |= {(module, f"{source}.{alias.name}", bool(node.level)) for alias in node.names}
+    return sorted(found)
+
+
+def top(name):
+    return name.partition(".")[0]
+
+
+def part_of(name):
+    return top(name.removeprefix("mechkit."))
+
+
+def test_every_part_has_a_place_among_the_layers():
+    assert {part_of(module) for module, *_ in imports("mechkit")} - {"__init__"} <= LAYERS.keys()
+
+
+@pytest.mark.parametrize("part", sorted(LAYERS))
+def test_imports_run_one_way(part):
+    own = [(module, name) for module, name, _ in imports("mechkit") if part_of(module) == part]
+    ours = [(module, name) for module, name in own if top(name) in ("mechkit", "fixtures", "claims", "tests")]
+    assert [each for each in ours if part_of(each[1]) not in {part, *SHARED, *LAYERS[part]}] == []
+
+
+def test_a_run_its_papers_and_its_preflight_import_each_other_in_no_circle():
+    graph = {}
+    for module, name, _ in imports("mechkit/plugin"):
+        graph.setdefault(module, set()).update([name, name.rpartition(".")[0]])
+    reached = {"mechkit.plugin.run", "mechkit.plugin.papers", "mechkit.plugin.preflight"}
+    while more := {name for module in reached for name in graph.get(module, ())} - reached:
+        reached |= more
+    order = list(graphlib.TopologicalSorter({m: graph.get(m, ()) for m in reached}).static_order())
+    assert order[-1] == "mechkit.plugin.run"
+
+
+def test_nothing_in_mechkit_names_a_paper_or_its_things():
+    papers = [plugin.PAPER for plugin in PLUGINS]
+    words = "|".join([THINGS, *(word for paper in papers for word in (paper.name, paper._title))])
+    families = "|".join(rf"\b{each.family}\b" for paper in papers for each in paper._checkpoints)
+    named = []
+    for file in ROOT.glob("mechkit/**/*"):
+        if file.is_file() and "__pycache__" not in file.parts:
+            name, text = file.relative_to(ROOT).as_posix(), file.read_text("utf-8")
+            named += [(name, word) for word in re.findall(words, f"{name} {text}", re.IGNORECASE)]
+            named += [(name, word) for word in re.findall(families, text) if name != ARCHITECTURES]
+    assert named == []
+
+
+@pytest.mark.parametrize("folder", ["claims", "fixtures", "examples"])
+def test_papers_use_only_public_names(folder):
+    public = {f"{module}.{name}" for module in PUBLIC for name in importlib.import_module(module).__all__}
+    ours = [(module, name) for module, name, _ in imports(folder) if top(name) == "mechkit"]
+    assert [each for each in ours if each[1] not in {*public, *PUBLIC[1:]}] == []
+
+    # An import is not the only way in: `subject._engine` and `plot.WIDTH` are private too.
+    kinds = [getattr(importlib.import_module("mechkit"), n) for n in ("Subject", "Study", "Trial", "Paper")]
+    private = {
+        found for kind in kinds for found in re.findall(r"(?:self\.|def )(_[a-z]\w*)", getsource(kind))
+    }
+    reached = []
+    for file in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Attribute) and (owner := ast.unparse(node.value)) != "self":
+                in_module = f"mechkit.{owner}" in PUBLIC and f"mechkit.{owner}" in {name for _, name in ours}
+                if node.attr in private or (in_module and f"mechkit.{owner}.{node.attr}" not in public):
+                    reached.append((file.name, ast.unparse(node)))
+    assert reached == []
+
+
+def test_fixtures_import_each_other_relatively_as_they_may_be_loaded_under_another_name():
+    in_full = [(module, name) for module, name, relative in imports("fixtures") if not relative]
+    assert [each for each in in_full if top(each[1]) in ("fixtures", "claims", "tests")] == []
+
+
+def test_claims_hold_rules_only():
+    assert {top(name) for _, name, _ in imports("claims")} <= {
+        "claims",
+        "fixtures",
+        "mechkit",
+        "math",
+        "pytest",
+    }
+    for module, name, _ in imports("claims"):
+        if top(name) == "fixtures":
+            home, _, last = name.rpartition(".")
+            assert isinstance(getattr(importlib.import_module(home), last), type), f"{name} is no record type"
+            paper = home.split(".")[1]
+            assert module.startswith((f"claims.{paper}.", f"claims.controls.test_{paper}")), (module, name)
+
+
+def test_collecting_the_claims_imports_no_torch():
+    code = (
+        "import sys, fixtures.framing.plugin, fixtures.steering.plugin; from mechkit.cli import packaged\n"
+        "packaged.claims(); print(*{'torch', 'transformers'} & set(sys.modules), end='none')"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "none"
