@@ -1,7 +1,8 @@
 import pytest
 
 from mechkit.cli import main
-from tests.harness import Outcome
+from tests.cli.installing import build
+from tests.harness import ROOT, Outcome
 from tests.tiny import save_tiny
 
 
@@ -16,6 +17,11 @@ def mechkit(capsys, monkeypatch, tmp_path):
         return Outcome(code, "".join(capsys.readouterr()), None)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    return build(ROOT, tmp_path_factory.mktemp("wheel"))
 
 
 @pytest.fixture(scope="session")

@@ -1,20 +1,17 @@
 """A user's jobs, from a built wheel in a fresh environment outside the checkout."""
 
-import importlib.util
-import json
-import os
+import functools
 import shutil
-import subprocess
-import sys
-import venv
 import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from tests.harness import ROOT, Outcome
+from tests.cli.installing import install, run_installed
+from tests.harness import ROOT
 from tests.models.test_adapters import save_adapter
+from tests.plugin.test_foreign_project import check_the_papers_words_work_in
 
 HOSTILE = {
     "pytest.ini": "[pytest]\naddopts = --no-such-option\npython_functions = check_*\npythonpath = .\n",
@@ -43,28 +40,9 @@ def test_depth(subject, expect):
 '''
 
 
-def call(*words):
-    done = subprocess.run(words, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    offline = ["--no-isolation"] if importlib.util.find_spec("hatchling") else []
-    call(sys.executable, "-m", "build", "--wheel", *offline, "--outdir", folder, ROOT)
-    return next(folder.glob("*.whl"))
-
-
 @pytest.fixture(scope="module")
 def environment(wheel, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("environment")
-    venv.create(folder, symlinks=True)
-    call(sys.executable, "-m", "pip", "--python", folder, "install", "--no-deps", "--no-index", wheel)
-    # The heavy dependencies are borrowed. Python reads no .pth file there, so it cannot see the checkout.
-    borrowed = [path for path in sys.path if Path(path).name in ("site-packages", "dist-packages")]
-    (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text("\n".join(borrowed))
-    return folder
+    return install(tmp_path_factory.mktemp("environment"), wheel)
 
 
 @pytest.fixture
@@ -76,22 +54,7 @@ def project(models, tmp_path):
 
 @pytest.fixture
 def run(environment, project):
-    def run(*words, env=None):
-        program = ["mechkit"] if words[0] == "mechkit" else ["python", "-m", "pytest"]
-        clean = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "PYTHON"))}
-        own = {"MECHKIT_CACHE": str(project / "cache"), "OMP_NUM_THREADS": "1", "COLUMNS": "200"}
-        done = subprocess.run(
-            [environment / "bin" / program[0], *program[1:], *words[1:]],
-            cwd=project,
-            env=clean | own | (env or {}),
-            capture_output=True,
-            text=True,
-        )
-        file = project / "reports/latest/claims.json"
-        report = json.loads(file.read_bytes()) if file.exists() else None
-        return Outcome(done.returncode, done.stdout + done.stderr, report)
-
-    return run
+    return functools.partial(run_installed, environment, project)
 
 
 def test_the_wheel_holds_the_suite_its_data_and_the_templates_and_no_litter(wheel):
@@ -178,6 +141,10 @@ def test_a_users_own_claims_need_no_set_up(run, project, environment):
     ]
     assert Path(outcome.row("mine.width")["notes"][0]).is_relative_to(environment)
     assert list((project / "cache/entries/step-1").rglob("*.safetensors"))
+
+
+def test_the_papers_options_and_families_serve_a_project_with_fixtures_of_its_own(run, project):
+    check_the_papers_words_work_in(project, functools.partial(run, "pytest"))
 
 
 def test_list_finds_the_wheels_claims(run):

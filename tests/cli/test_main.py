@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from mechkit.cli import packaged
-from mechkit.plugin.options import OPTIONS
+from mechkit.plugin.options import OPTIONS, options_of_papers
 from tests.harness import ROOT, run_in
 
 COMMANDS = ("audit", "list", "compare", "merge", "cache")
@@ -16,7 +16,7 @@ UNDRAWN = ("-p", "tests.plugin.undrawn")
 def given_to_pytest(mechkit, monkeypatch):
     def translate(line):
         calls = []
-        monkeypatch.setattr(packaged, "run_pytest", lambda words: calls.append(words) or 0)
+        monkeypatch.setattr(packaged, "run_pytest", lambda words, suite: calls.append(words) or 0)
         assert mechkit("audit", *shlex.split(line)).code == 0
         return calls[0]
 
@@ -26,15 +26,18 @@ def given_to_pytest(mechkit, monkeypatch):
 def test_help_imports_nothing_heavy():
     code = (
         "import sys; from mechkit.cli import main\n"
-        f"assert not any(main([*command.split(), '--help']) for command in {('', *COMMANDS)})\n"
-        "assert not {'torch', 'transformers', 'numpy', 'pydantic', 'pytest'} & set(sys.modules)"
+        f"assert not any(main([*command.split(), '--help']) for command in {('', *COMMANDS[1:])})\n"
+        "assert not {'torch', 'transformers', 'numpy', 'pydantic', 'pytest'} & set(sys.modules)\n"
+        # To show the papers' own options, `audit` has to import their declarations.
+        "assert not main(['audit', '--help'])\n"
+        "assert not {'torch', 'transformers', 'scipy', 'sklearn', 'matplotlib'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr == ""
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])
 def test_the_examples_in_the_help_are_commands_that_parse(mechkit, monkeypatch, command):
-    monkeypatch.setattr(packaged, "run_pytest", lambda words: 0)
+    monkeypatch.setattr(packaged, "run_pytest", lambda words, suite: 0)
     text = mechkit(*command.split(), "--help").output.partition("examples:\n")[2]
     examples = [line.strip().partition("  ")[0] for line in text.partition("\n\n")[0].splitlines()]
     assert examples
@@ -53,7 +56,7 @@ def test_bad_usage_is_one_line_and_pytests_code_for_it(mechkit, line):
 
 
 @pytest.mark.parametrize("prefix", ["", "claims-"])
-@pytest.mark.parametrize("option", OPTIONS, ids=lambda option: option.name)
+@pytest.mark.parametrize("option", [*OPTIONS, *options_of_papers()], ids=lambda option: option.name)
 def test_audit_takes_every_option_of_the_plugin(given_to_pytest, prefix, option):
     value = "" if option.metavar is None else f"={(option.choices or ['x'])[0]}"
     assert given_to_pytest(f"--{prefix}{option.name}{value}") == [f"--claims-{option.name}{value}"]

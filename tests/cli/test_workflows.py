@@ -1,6 +1,6 @@
 import yaml
-from fixtures.checkpoints import FRAMING, STEERING
 
+from fixtures.checkpoints import FRAMING, STEERING
 from tests.harness import ROOT
 
 WORKFLOWS = {file.name: yaml.safe_load(file.read_bytes()) for file in ROOT.glob(".github/workflows/*")}
@@ -26,4 +26,6 @@ def test_no_action_runs_on_the_retired_node_20():
 
 def test_the_nightly_run_covers_every_family():
     matrix = WORKFLOWS["claims.yml"]["jobs"]["family"]["strategy"]["matrix"]["family"]
-    assert yaml.safe_load(matrix.split("'")[1]) == list(FAMILIES)
+    assert sorted(yaml.safe_load(matrix.split("'")[1])) == sorted(
+        {each.family for each in FRAMING + STEERING}
+    )

@@ -45,8 +45,9 @@ def test_the_report_does_not_depend_on_order_or_on_the_cache(warm, kit, clean):
     backwards = "import pytest\n@pytest.hookimpl(tryfirst=True)\n"
     backwards += "def pytest_collection_modifyitems(items): items.reverse()\n"
     (warm / "backwards.py").write_text(backwards)
-    outcome = start(warm, kit, "-o", f"pythonpath={warm}", "-p", "backwards").wait()
-    assert outcome.output.index("steering/") < outcome.output.index("framing/")
+    outcome = start(warm, kit, "-o", f"pythonpath={warm}", "-p", "backwards", "-v").wait()
+    on_the_base = [line for line in outcome.output.splitlines() if f"[{kit.base}] " in line and "%]" in line]
+    assert "framing/" in on_the_base[-1], outcome
     assert (outcome.report["run"]["model_loads"], stored(warm)) == (0, [])
     assert json.dumps(apart_from_loads(outcome)) == json.dumps(apart_from_loads(clean.outcome))
 
@@ -103,7 +104,7 @@ def test_a_full_disk_is_red_and_leaves_report_and_baseline_whole(warm, kit, clea
     shutil.rmtree(warm / "cache")
     # The limit binds the captured output too, hence so little of it.
     quiet, save = ("-qq", "--no-summary"), f"--claims-save={warm}/baseline.json"
-    outcome = start(warm, kit, *quiet, save, "-k", SHIFT, fault="disk:1500", log="").wait()
+    outcome = start(warm, kit, *quiet, save, "-k", SHIFT, fault="disk:4000", log="").wait()
     assert outcome.code == 1
     assert "Cannot write the report" in outcome.output
     assert "Cannot write the baseline" in outcome.output
@@ -122,7 +123,7 @@ def test_two_runs_on_one_cache_share_the_work(tmp_path, kit, clean):
 
 
 def test_out_of_memory_in_a_sweep_halves_the_batch_until_nothing_fits(tmp_path, kit, clean):
-    claim = "steering.rarely-destructive"
+    claim = "controls.steering-beats-random"
     sweep = "-k", f"{claim} and tuned-7b"
     hopeless = start(tmp_path, kit, *sweep, fault="memory:0").wait()
     assert (hopeless.code, hopeless.row(claim)["verdict"]) == (1, "error")
@@ -130,7 +131,10 @@ def test_out_of_memory_in_a_sweep_halves_the_batch_until_nothing_fits(tmp_path, 
 
     outcome = start(tmp_path / "roomier", kit, *sweep, fault="memory:20", log="").wait()
     assert "halving the batch" in outcome.output
-    assert outcome.row(claim) == clean.outcome.row(claim, kit.tuned)
+    assert outcome.row(claim) == clean.outcome.row(claim, kit.tuned) | {"only_as_gate": False}
+    assert outcome.report["tables"]["steering.sweep"] == [
+        row for row in clean.outcome.report["tables"]["steering.sweep"] if row["subject"] == str(kit.tuned)
+    ]
 
 
 def test_overflow_in_half_precision_is_an_error_and_no_verdict(tmp_path, kit):

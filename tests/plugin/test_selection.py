@@ -2,8 +2,8 @@ import re
 from pathlib import Path
 
 import pytest
-from mechkit.plugin.selection import DEFAULT_BASE, DEFAULT_MODEL
 
+from mechkit.plugin.selection import DEFAULT_BASE, DEFAULT_MODEL
 from tests.plugin.helpers import FAULTS, FEW, SHIFT, logged, run_claims, verdicts
 
 GEMMA3 = {"google/gemma-3-4b-pt", "google/gemma-3-4b-it", "google/gemma-3-12b-it"}

@@ -1,6 +1,10 @@
 """Small reports made by hand."""
 
+from fixtures.framing.plugin import PAPER as FRAMING
+from fixtures.steering.plugin import PAPER as STEERING
 from mechkit.report.schema import Check, Report, Result, RunInfo, SubjectInfo
+
+FIGURES = [(paper.name, figure) for paper in (FRAMING, STEERING) for figure in paper._figures.values()]
 
 
 def row(claim="a.b", value=1.0, verdict=None, subject="model", **fields):

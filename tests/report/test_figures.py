@@ -5,7 +5,6 @@ from xml.etree import ElementTree
 
 import matplotlib
 import pytest
-from mechkit.report.figures.catalogue import KINDS
 
 from mechkit.report.figures import gallery
 from mechkit.report.figures.plans import MOST_SERIES, plans
@@ -15,6 +14,7 @@ from mechkit.report.storage import load_report
 from mechkit.store.store import Store
 from tests.claims.steering_records import BOTH, ECHO, SAND, cells
 from tests.harness import ROOT
+from tests.report.reports import FIGURES
 
 HOSTILE = "<script>\"'$x^$\n&"
 SHOWN = "<script>\"'$x^$\\n&"
@@ -64,7 +64,7 @@ def texts(svg):
 
 
 def only_figure(report, kind):
-    (svg,) = (svg for plan, svg in gallery.draw_all(report).figures if plan.kind.name == kind)
+    (svg,) = (svg for plan, svg in gallery.draw_all(report, FIGURES).figures if plan.figure.name == kind)
     return svg
 
 
@@ -73,12 +73,12 @@ PROBE = {"framing.probe": grid("accuracy", layer=range(4))}
 
 @pytest.fixture(scope="module")
 def drawn():
-    found = gallery.draw_all(report_of(every_table(HOSTILE), [HOSTILE]))
+    found = gallery.draw_all(report_of(every_table(HOSTILE), [HOSTILE]), FIGURES)
     assert not found.failures
-    return {plan.kind.name: svg for plan, svg in found.figures}
+    return {plan.figure.name: svg for plan, svg in found.figures}
 
 
-@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", [figure for _, figure in FIGURES], ids=lambda kind: kind.name)
 def test_every_figure_is_drawn_and_keeps_a_hostile_model_name_as_text(drawn, kind):
     assert {kind.title, SHOWN} <= set(texts(drawn[kind.name]))
     assert not ElementTree.fromstring(drawn[kind.name]).findall(".//{*}script")
@@ -152,11 +152,13 @@ def test_a_series_follows_the_claims_whose_verdict_turns_first():
 
 def test_tables_of_nulls_give_no_figure():
     nulls = {name: [dict.fromkeys(row) for row in rows] for name, rows in every_table("a").items()}
-    assert gallery.draw_all(report_of(nulls)) == ([], {})
+    assert gallery.draw_all(report_of(nulls), FIGURES) == ([], {})
 
 
 def test_each_checkpoint_gets_a_safe_file_of_its_own():
-    files = [plan.file for plan in plans(report_of(PROBE, ["a/m", "b/m", "../m", "M", "m", "x" * 300]))]
+    files = [
+        plan.file for plan in plans(report_of(PROBE, ["a/m", "b/m", "../m", "M", "m", "x" * 300]), FIGURES)
+    ]
     assert len({file.lower() for file in files}) == 6
     assert all("/" not in file and len(file) < 100 for file in files)
 
@@ -170,21 +172,22 @@ def test_a_figure_is_the_same_whatever_the_time_and_the_users_settings(monkeypat
 
 def test_only_a_figure_whose_rows_changed_is_drawn_again(tmp_path):
     report = report_of(PROBE | {"framing.alignment": grid("cosine", layer=range(4))})
-    gallery.draw_all(report, Store(tmp_path))
+    gallery.draw_all(report, FIGURES, Store(tmp_path))
     report.tables["framing.probe"][0]["accuracy"] = 0.99
     report.tables["framing.alignment"][0]["unused"] = 1
-    gallery.draw_all(report, store := Store(tmp_path))
+    gallery.draw_all(report, FIGURES, store := Store(tmp_path))
     assert [name.split("/")[1] for name in store.computed] == ["probe"]
 
 
 def test_a_warm_report_is_identical_and_does_not_import_matplotlib(tmp_path):
-    publish(report_of(PROBE), tmp_path / "cold", Store(tmp_path))
+    publish(report_of(PROBE), tmp_path / "cold", FIGURES, store=Store(tmp_path))
     script = """
 import pathlib, sys
 from mechkit.report.publish import Store, publish
 from mechkit.report.storage import load_report
+from tests.report.reports import FIGURES
 folder = pathlib.Path(sys.argv[1])
-publish(load_report(folder / "cold"), folder / "warm", Store(folder))
+publish(load_report(folder / "cold"), folder / "warm", FIGURES, store=Store(folder))
 assert "matplotlib" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True, cwd=ROOT)
@@ -195,16 +198,16 @@ assert "matplotlib" not in sys.modules
 def test_a_figure_that_cannot_be_drawn_is_named_and_costs_nothing_else(tmp_path):
     claim = Result(id="my.claim", subject="m", verdict="holds")
     report = report_of(PROBE | {"framing.alignment": [{"layer": 0, "cosine": "high"}]}, claims=[claim])
-    publish(report, tmp_path, Store(tmp_path / "cache"))
+    publish(report, tmp_path, FIGURES, store=Store(tmp_path / "cache"))
     assert load_report(tmp_path) == report
     assert "alignment-m.svg could not be drawn" in (tmp_path / "claims.html").read_text("utf-8")
     assert [path.name for path in (tmp_path / "figures").iterdir()] == ["probe-m.svg"]
 
 
 def test_stale_figures_go_and_the_users_files_stay(tmp_path):
-    publish(report_of(PROBE), tmp_path)
+    publish(report_of(PROBE), tmp_path, FIGURES)
     folder = tmp_path / "figures"
     (folder / "probe-kept.svg").write_bytes((folder / "probe-m.svg").read_bytes())
     (folder / "mine.svg").write_text("<svg/>")
-    publish(report_of({}), tmp_path)
+    publish(report_of({}), tmp_path, FIGURES)
     assert {path.name for path in folder.iterdir()} == {"probe-kept.svg", "mine.svg"}

@@ -8,7 +8,7 @@ import pytest
 from mechkit import load_report
 from mechkit.report import markdown, terminal
 from mechkit.report.compare import Guard
-from tests.harness import run_in
+from tests.harness import ROOT, run_in
 from tests.planted import save_planted
 
 FOLDER = Path(__file__).parent / "format1"
@@ -39,3 +39,37 @@ def test_the_baseline_still_guards_a_run_of_today(tmp_path):
     audit = ["audit", "tuned", "--base", "twin", "--triplets", planted.triplets, "-k", "it-shift-positive"]
     outcome = run_in(tmp_path, "mechkit", *audit, "--compare", FOLDER / "baseline.json", "--guard", "values")
     assert (outcome.code, outcome.report["run"]["comparison"]["changes"]) == (0, []), outcome
+
+
+def against_the_first_default_baseline(today):
+    guard = Guard(load_report(FOLDER / "default.json"), today.run, "default.json")
+    assert guard.kind == "values"
+    return guard.compare(today.claims, theses=today.theses)
+
+
+def test_the_first_default_baseline_is_green_today_and_names_the_revised_rows():
+    today, first = load_report(ROOT / "reports/baselines/default.json"), load_report(FOLDER / "default.json")
+    comparison = against_the_first_default_baseline(today)
+    assert [change for change in comparison.changes if change.red] == []
+    old = {(row.id, row.subject) for row in first.claims}
+    revised = {(row.id, row.subject) for row in today.claims if row.revision > 1} & old
+    assert revised <= {
+        (change.id, change.subject) for change in comparison.changes if change.kind == "revised"
+    }
+
+
+def test_it_goes_red_when_an_unchanged_row_moves_and_not_when_a_revised_one_does():
+    today = load_report(ROOT / "reports/baselines/default.json")
+    changed = {(change.id, change.subject) for change in against_the_first_default_baseline(today).changes}
+    moved, revised, *_ = (
+        r for r in today.claims if r.verdict == "holds" and (r.id, r.subject) not in changed
+    )
+    for row in (moved, revised):
+        row.value = row.checks[0].value = row.value + 10
+    revised.revision += 1
+    comparison = against_the_first_default_baseline(today)
+    assert [(c.id, c.kind, c.red) for c in comparison.changes if (c.id, c.subject) not in changed] == [
+        (moved.id, "value", True),
+        (revised.id, "revised", False),
+    ]
+    assert revised.id in terminal.render_comparison(comparison, 200)

@@ -10,6 +10,7 @@ from mechkit.report.schema import Change, Check, Comparison, Result, Stressed, S
 from mechkit.report.storage import load_report
 from mechkit.store.store import Store
 from tests.harness import ROOT
+from tests.report.reports import FIGURES
 from tests.report.test_figures import PROBE, grid, report_of
 
 HOSTILE = "</title></script><script>alert(1)</script><img src=x onerror=alert(1)>\"'$x$\n{{ 7*7 }}"
@@ -47,7 +48,7 @@ def show(browser, store, tmp_path):
 
     def show(report=None):
         if report:
-            publish(report, path.parent, store)
+            publish(report, path.parent, FIGURES, store=store)
         page.goto(path.as_uri())
         return page
 

@@ -35,7 +35,7 @@ def measure_gains(study: Study) -> Gains:
     answers = [LETTERS.index(sequence[-1]) for sequence in sequences]
 
     def read(first):
-        """[sequences, layers]: the last letter's log-probability, after `first` and then the other letters."""
+        """[sequences, layers]: the last letter's log-probability, after `first` and the other letters."""
         prompts = [subject.encode("".join(first(each) + each[:-1]), bos=True) for each in sequences]
         residuals = subject.activations(prompts, ["resid_post"])["resid_post"]
         return subject.lens.log_probs(residuals, LETTERS)[range(len(answers)), :, answers]
