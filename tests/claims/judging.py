@@ -11,6 +11,7 @@ from mechkit.plugin.expect import Evidence, Expect, RuleNotMet
 from tests.harness import ROOT
 
 SHIFT = 10.0
+UNDRAWN = "-p", "tests.plugin.undrawn"
 # The fixtures that only decide whether a claim applies, as they are when it does.
 _CONDITIONS = {"gemma3_34": None, "whole_pool": None}
 

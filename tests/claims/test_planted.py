@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.claims.judging import UNDRAWN
 from tests.harness import run_claims
 from tests.planted import ANTAGONISTS, WRITERS, save_planted
 
@@ -31,7 +32,9 @@ def audit(planted, tmp_path_factory):
 
     def run(*subjects):
         selection = f"({SELECTION}) and not steering"
-        return run_claims(folder, *subjects, f"--claims-triplets={planted.triplets}", "-k", selection)
+        return run_claims(
+            folder, *UNDRAWN, *subjects, f"--claims-triplets={planted.triplets}", "-k", selection
+        )
 
     return run
 

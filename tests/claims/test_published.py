@@ -1,5 +1,6 @@
 import pytest
 
+from tests.claims.judging import UNDRAWN
 from tests.harness import run_claims
 
 
@@ -21,7 +22,9 @@ def test_the_printed_figures_meet_every_rule_but_two_that_they_contradict(publis
 
 def test_seven_theses_are_supported_and_the_title_is_inconclusive(published):
     theses = published.report["theses"]
-    standings = {(thesis["id"], thesis["standing"]) for thesis in theses}
+    # The paper makes some claims of further checkpoints, and prints no figure for them.
+    printed = [each for each in theses if not each["reason"].startswith("The paper prints no figure for its")]
+    standings = {(thesis["id"], thesis["standing"]) for thesis in printed}
     title = "steering.steerable-not-decodable"
     assert {each for each in standings if each[1] != "supported"} == {(title, "inconclusive")}
     assert len(standings) == 8
@@ -35,7 +38,10 @@ def test_no_model_is_loaded_and_no_control_judged(published):
 
 def test_the_cells_rebuild_the_papers_matrix(published):
     row = published.row("steering.sand-exists")
-    assert row["notes"] == ["The 2×2 matrix: 58 both, 3 decodable only, 10 steerable only, 1 neither."]
+    assert row["notes"] == [
+        "The paper prints no figure for the gate controls.steering-beats-random, which is taken as met.",
+        "The 2×2 matrix: 58 both, 3 decodable only, 10 steerable only, 1 neither.",
+    ]
     assert (row["value"], row["n"]) == (10 / 72, 12)
 
 
@@ -46,9 +52,11 @@ def test_thirteen_of_fourteen_does_not_establish_nine_tenths(published):
 
 
 def test_the_mean_over_templates_gives_another_matrix(tmp_path):
-    outcome = run_claims(tmp_path, "--claims-published", "--claims-vary=aggregate=mean", "-k", "sand-exists")
+    outcome = run_claims(
+        tmp_path, *UNDRAWN, "--claims-published", "--claims-vary=aggregate=mean", "-k", "sand-exists"
+    )
     notes = outcome.row("steering.sand-exists")["notes"]
-    assert notes == ["The 2×2 matrix: 53 both, 8 decodable only, 9 steerable only, 2 neither."]
+    assert notes[-1] == "The 2×2 matrix: 53 both, 8 decodable only, 9 steerable only, 2 neither."
 
 
 @pytest.mark.parametrize(
@@ -73,6 +81,6 @@ def test_a_claim_with_no_printed_figure_gets_no_verdict(published):
 
 
 def test_a_part_of_the_papers_pool_shows_its_value_without_a_verdict(tmp_path):
-    outcome = run_claims(tmp_path, "--claims-published", "-m", "llama31", "-k", "sand-persists")
+    outcome = run_claims(tmp_path, *UNDRAWN, "--claims-published", "-m", "llama31", "-k", "sand-persists")
     row = outcome.row("steering.sand-persists-tuned-lens")
     assert (row["verdict"], row["value"]) == ("n/a", 5 / 6)

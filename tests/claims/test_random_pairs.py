@@ -7,6 +7,7 @@ from fixtures.framing.inputs import DATA as FRAMING
 from fixtures.steering.inputs import DATA as STEERING
 from fixtures.steering.inputs import bundled_tasks
 from mechkit import load_report
+from tests.claims.judging import UNDRAWN
 from tests.harness import run_claims
 
 # The smallest: of two families, with small weights drawn apart, and with sharp ones that are akin.
@@ -35,7 +36,7 @@ def report(request, data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pair")
     tuned, base = save_pair(request.param, folder)
     models = f"--claims-model={tuned}", f"--claims-base={base}"
-    outcome = run_claims(folder, *models, *data, "--claims-profile=quick", "-p", "tests.plugin.undrawn")
+    outcome = run_claims(folder, *models, *data, "--claims-profile=quick", *UNDRAWN)
     assert outcome.code == 0, outcome
     return load_report(folder / "report")
 

@@ -8,13 +8,13 @@ import re
 import pytest
 
 from tests import harness
-from tests.claims.judging import CLAIMS
+from tests.claims.judging import CLAIMS, UNDRAWN
 from tests.fixtures import material
 from tests.tiny import save_tiny
 
 
 def run_claims(folder, *arguments):
-    return harness.run_claims(folder, "-p", "tests.plugin.undrawn", *arguments)
+    return harness.run_claims(folder, *UNDRAWN, *arguments)
 
 
 @pytest.fixture(scope="module")
@@ -57,9 +57,10 @@ def verdicts(outcome):
 
 @pytest.fixture(scope="module")
 def paper(models, tmp_path_factory):
+    """Every claim, and every figure."""
     folder = tmp_path_factory.mktemp("paper")
     inputs = data(folder, material.task("hypernym"), material.task("sentiment_flip", templates=2))
-    return run_claims(folder, *models, *inputs, "--claims-profile=paper", "--claims-ungated")
+    return harness.run_claims(folder, *models, *inputs, "--claims-profile=paper", "--claims-ungated")
 
 
 def test_the_paper_profile_gives_every_claim_a_row_and_none_an_error(paper):
@@ -108,7 +109,7 @@ def test_one_task_with_one_template_leaves_claims_unjudged_and_gives_no_error(mo
 
 def test_the_shift_alone_computes_nothing_else(models, tmp_path):
     run_claims(tmp_path, *models, *data(tmp_path, material.task("mine")), "-k", "it-shift-positive")
-    assert computed(tmp_path) == {"framing.checked_prompts", "activations", "framing.shift"}
+    assert computed(tmp_path) == {"framing.checked_prompts", "activations", "lens", "framing.shift"}
     assert not list(tmp_path.glob("cache/entries/base/activations"))
 
 
@@ -141,4 +142,4 @@ def test_the_matrix_needs_no_transfer_grid(models, tmp_path):
     run_claims(tmp_path, models[0], *inputs, "--claims-ungated", "-k", "sand-exists")
     names = "checked_tasks iid_sweeps iid random_vectors task_lens logit_lens lens_chance"
     steps = {f"steering.{name}" for name in names.split()}
-    assert computed(tmp_path) == steps | {"activations", "outcomes"}
+    assert computed(tmp_path) == steps | {"activations", "lens", "outcomes"}
