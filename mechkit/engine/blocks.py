@@ -40,8 +40,8 @@ Attend = Callable[[AttentionInputs], Tensor]
 """Returns [tokens, heads, head size]."""
 
 
-class Rows(NamedTuple):
-    """Tokens at one block's input."""
+class Stream(NamedTuple):
+    """The residual stream of some tokens, at one block's input."""
 
     hidden: Tensor
     """[tokens, width]"""
@@ -71,7 +71,7 @@ class Blocks:
         finally:
             config._attn_implementation = own
 
-    def run(self, layer: int, *parts: Rows) -> list[Tensor]:
+    def run(self, layer: int, *parts: Stream) -> list[Tensor]:
         """Each part's [tokens, width] after one block, whose weights are read once for all of them.
 
         The block sees the parts in order. They attend last first, so a part may read a later one's keys.

@@ -12,12 +12,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mechkit.engine.blocks import AttentionInputs, Blocks, Rows
+from mechkit.engine.blocks import AttentionInputs, Blocks, Stream
 from mechkit.engine.branch_attention import Grid, PrefixView, attend_to_prefix_and_self
 from mechkit.engine.edit_tables import EditTables
 from mechkit.engine.hooks import visiting
+from mechkit.engine.lanes import Lanes
 from mechkit.engine.prefill import Prefill, Prefix
-from mechkit.engine.runs import Runs
 from mechkit.engine.schedule import Indices, Schedule, schedule
 from mechkit.engine.sites import Site
 
@@ -32,45 +32,47 @@ class _Past(NamedTuple):
 
 
 class Branches:
-    """`runs` are those still going, in the order of `step`'s results. Only the first `depth` blocks run."""
+    """`lanes` are those still going, in the order of `step`'s results. Only the first `depth` blocks run."""
 
-    def __init__(self, blocks: Blocks, prefix: Prefix | Prefill, runs: Runs, depth: int) -> None:
+    def __init__(self, blocks: Blocks, prefix: Prefix | Prefill, lanes: Lanes, depth: int) -> None:
         """A `Prefill` runs beside the first step."""
         self.blocks, self.depth = blocks, depth
         self.prefill = prefix if isinstance(prefix, Prefill) else None
         self.prefix: Prefix = prefix.prefix if isinstance(prefix, Prefill) else prefix
-        self.runs = runs = runs.only(np.argsort(runs.fork, kind="stable"))
-        self.edits = EditTables(runs, self.prefix.paths.device)
-        self.edited_as = np.arange(len(runs))
+        self.lanes = lanes = lanes.only(np.argsort(lanes.fork, kind="stable"))
+        self.edits = EditTables(lanes, self.prefix.paths.device)
+        self.edited_as = np.arange(len(lanes))
         """[branches]: each one's number in `edits`."""
         self.past: list[_Past] = []
-        self.lengths = np.array([len(prompt) - 1 for prompt in runs.prompts])
-        self.token: Indices = np.array([prompt[-1] for prompt in runs.prompts])[runs.prompt]
-        self._history = runs.prompt
+        self.lengths = np.array([len(prompt) - 1 for prompt in lanes.prompts])
+        self.token: Indices = np.array([prompt[-1] for prompt in lanes.prompts])[lanes.prompt]
+        self._history = lanes.prompt
         # [earlier steps, branches]: the rows that each branch, and its trunk, had then.
-        self.own_rows = self.trunk_rows = np.zeros((0, len(runs)), dtype=np.int64)
+        self.own_rows = self.trunk_rows = np.zeros((0, len(lanes)), dtype=np.int64)
 
     def step(self, sites: Sequence[Site]) -> dict[Site, Tensor]:
         """Run the current token. Returns each site's [branches, width]."""
-        plan = schedule(self.runs.prompt, self._history, self.runs.fork, self.depth)
-        step = _Step(self, plan, sites)
-        step.run()
+        plan = schedule(self.lanes.prompt, self._history, self.lanes.fork, self.depth)
+        current = _Pass(self, plan, sites)
+        current.run()
         self.prefill = None
-        self.past.append(step.past)
+        self.past.append(current.past)
         self.own_rows = np.vstack([self.own_rows, np.arange(plan.trunks, len(plan.source))])
         self.trunk_rows = np.vstack([self.trunk_rows, plan.parent[plan.trunks :]])
-        return step.captured
+        return current.captured
 
     def feed(self, tokens: Indices, alive: NDArray[np.bool_]) -> None:
         """Give each branch its next token, and drop those not `alive`; both are [branches]."""
         extended = self._history * (tokens.max() + 1) + tokens
         self._history = np.unique(extended[alive], return_inverse=True)[1]
         self.token, self.edited_as = tokens[alive], self.edited_as[alive]
-        self.runs = self.runs.only(np.flatnonzero(alive))
+        self.lanes = self.lanes.only(np.flatnonzero(alive))
         self.own_rows, self.trunk_rows = self.own_rows[:, alive], self.trunk_rows[:, alive]
 
 
-class _Step:
+class _Pass:
+    """One token of every branch, through the blocks."""
+
     def __init__(self, branches: Branches, plan: Schedule, sites: Sequence[Site]) -> None:
         self.captured: dict[Site, Tensor] = {}
         self.past = _Past(plan.start, [], [])
@@ -79,7 +81,7 @@ class _Step:
         self._grids: dict[tuple[int, int, int, torch.device], Grid] = {}
 
         trunks = plan.source[: plan.trunks]
-        present, prompt = np.unique(branches.runs.prompt[plan.source], return_inverse=True)
+        present, prompt = np.unique(branches.lanes.prompt[plan.source], return_inverse=True)
         lengths = branches.lengths[present]
         per_row = [
             branches.token[plan.source],
@@ -92,7 +94,7 @@ class _Step:
         ]
         device = branches.prefix.paths.device
         on_device = torch.as_tensor(np.stack(per_row), device=device)
-        self._token, self._position, self._prompt, self._run, self._parent, self._slot = on_device[:6]
+        self._token, self._position, self._prompt, self._lane, self._parent, self._slot = on_device[:6]
         self._earlier_rows = on_device[6:]
 
         behind = lengths[:, None] - np.arange(max(1, lengths.max()))
@@ -116,8 +118,8 @@ class _Step:
                 if layer < depth:
                     x = self._visit(Site("resid_pre", layer), x)
                     cos, sin = rotary[layer]
-                    rows = Rows(x, (cos[alive], sin[alive]), functools.partial(self._attend, layer))
-                    (hidden[alive],) = prefill.advance(rows) if prefill else blocks.run(layer, rows)
+                    stream = Stream(x, (cos[alive], sin[alive]), functools.partial(self._attend, layer))
+                    (hidden[alive],) = prefill.advance(stream) if prefill else blocks.run(layer, stream)
 
     def _visit_inside(self, site: Site, x: Tensor) -> Tensor:
         """Inside a block, this step's rows may be followed by a prefill's and by padding."""
@@ -127,7 +129,7 @@ class _Step:
 
     def _visit(self, site: Site, x: Tensor) -> Tensor:
         alive, at_prompt = self._alive, not self._branches.past
-        x = self._branches.edits.apply(site, x, self._run[alive], at_prompt)
+        x = self._branches.edits.apply(site, x, self._lane[alive], at_prompt)
         if site in self._wanted:
             here = x.to(self._parent.device)
             forked = here[self._plan.trunks - alive.start :]

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mechkit.engine.edits import Affine, Edit
-from mechkit.engine.runs import Runs
+from mechkit.engine.lanes import Lanes
 from mechkit.engine.schedule import Indices
 from mechkit.engine.sites import Site
 
@@ -18,7 +18,7 @@ class _Table(NamedTuple):
     """Entry 0 and offset 0 change nothing."""
 
     at_prompt: Tensor
-    """[2, runs + 1]: each run's entry and its row of `offset`. The last is for rows that belong to no run."""
+    """[2, lanes + 1]: each lane's entry and its row of `offset`. The last is for rows that belong to no lane."""
     afterwards: Tensor
     offset: Tensor
     """[rows, width]: one row for each entry, or one for each of its prompts."""
@@ -29,29 +29,29 @@ class _Table(NamedTuple):
 
 
 class EditTables:
-    def __init__(self, runs: Runs, device: torch.device) -> None:
+    def __init__(self, lanes: Lanes, device: torch.device) -> None:
         # A variant's second edit of one site goes into a second table, so that order is kept.
         grouped: dict[tuple[Site, int], dict[int, Edit]] = defaultdict(dict)
-        for number in np.unique(runs.variant).tolist():
+        for number in np.unique(lanes.variant).tolist():
             earlier: Counter[Site] = Counter()
-            for edit in runs.variants[number]:
+            for edit in lanes.variants[number]:
                 site = edit.where
                 grouped[site, earlier[site]][number] = edit
                 earlier[site] += 1
-        rows, place = np.unique(runs.row, return_inverse=True)
+        rows, place = np.unique(lanes.row, return_inverse=True)
         chosen = torch.as_tensor(rows, device=device)
         self._tables: dict[Site, list[_Table]] = defaultdict(list)
         for site, rank in sorted(grouped):
-            self._tables[site].append(_tabulate(grouped[site, rank], runs, chosen, place))
+            self._tables[site].append(_tabulate(grouped[site, rank], lanes, chosen, place))
 
     @property
     def sites(self) -> list[Site]:
         return list(self._tables)
 
-    def apply(self, site: Site, x: Tensor, run: Tensor, at_prompt: bool) -> Tensor:
-        """Edit `x` [rows, width]. `run` [rows] is -1 for a row that belongs to none."""
+    def apply(self, site: Site, x: Tensor, lane: Tensor, at_prompt: bool) -> Tensor:
+        """Edit `x` [rows, width]. `lane` [rows] is -1 for a row that belongs to none."""
         for table in self._tables.get(site, ()):
-            entry, offset = (table.at_prompt if at_prompt else table.afterwards)[:, run]
+            entry, offset = (table.at_prompt if at_prompt else table.afterwards)[:, lane]
             before = x.to(entry.device, torch.float32)
             kept = before if table.keep is None else before * table.keep.index_select(0, entry)
             after = kept + table.offset.index_select(0, offset)
@@ -62,12 +62,12 @@ class EditTables:
         return x
 
 
-def _tabulate(edits: dict[int, Edit], runs: Runs, rows: Tensor, place: Indices) -> _Table:
-    """`rows` are those of per-prompt edits that are needed, and `place` [runs] is each run's among them."""
+def _tabulate(edits: dict[int, Edit], lanes: Lanes, rows: Tensor, place: Indices) -> _Table:
+    """`rows` are those of per-prompt edits that are needed, and `place` [lanes] is each lane's among them."""
     device, forms = rows.device, [edit.affine() for edit in edits.values()]
     zeros = torch.zeros(forms[0].offset.shape[-1], device=device)
     forms.insert(0, Affine(zeros))
-    # Another job may have more prompts than this edit has rows. None of its runs reads the stand-ins.
+    # Another job may have more prompts than this edit has rows. None of its lanes reads the stand-ins.
     offsets = [
         x[rows.clamp_max(len(x) - 1)] if x.ndim == 2 else x[None]
         for x in (f.offset.to(device) for f in forms)
@@ -80,9 +80,9 @@ def _tabulate(edits: dict[int, Edit], runs: Runs, rows: Tensor, place: Indices) 
         rank = max(map(len, bases))
         basis = torch.stack([functional.pad(each, (0, 0, 0, rank - len(each))) for each in bases])
 
-    entry_of = np.zeros(len(runs.variants), dtype=np.int64)
+    entry_of = np.zeros(len(lanes.variants), dtype=np.int64)
     entry_of[list(edits)] = np.arange(1, len(forms))
-    entry, sizes = np.append(entry_of[runs.variant], 0), np.array([len(x) for x in offsets])
+    entry, sizes = np.append(entry_of[lanes.variant], 0), np.array([len(x) for x in offsets])
     offset = (sizes.cumsum() - sizes)[entry] + np.append(place, 0) * (sizes[entry] > 1)
     persists = np.array([False, *(edit.persists for edit in edits.values())])[entry]
     lookups = np.array([[entry, offset], [entry * persists, offset * persists]])

@@ -1,6 +1,6 @@
 """Changes to one activation at the last prompt token.
 
-A variant is a sequence of edits, applied together in one run; the empty one is the clean run. Each edit
+A variant is a sequence of edits, applied together; the empty one is the clean run. Each edit
 states itself twice: `apply` for the plain path and `affine` for the fast one, so that they check each other.
 """
 

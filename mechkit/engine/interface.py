@@ -80,7 +80,7 @@ class Engine(ABC):
         self, prompts: Sequence[Ids], variants: Sequence[Variant], sites: Sequence[Site], extra_tokens: int
     ) -> None:
         if not prompts or not variants or not all(prompts):
-            raise InputError("a run needs at least one prompt and one variant, and no prompt may be empty")
+            raise InputError("a call needs at least one prompt and one variant, and no prompt may be empty")
         if extra_tokens < 0:
             raise InputError("max_new_tokens must be at least 1")
         config = self.architecture.config

@@ -30,15 +30,15 @@ class PlainEngine(Engine):
     ) -> dict[Site, Tensor]:
         forced = forced_tokens(then, len(prompts))
         self.check(prompts, variants, sites, forced.shape[1])
-        runs: dict[Site, list[Tensor]] = {site: [] for site in sites}
+        lanes: dict[Site, list[Tensor]] = {site: [] for site in sites}
         for number, prompt in enumerate(track(prompts, "prompts")):
             for variant in variants:
                 _, seen = self.forward(prompt, tuple(forced[number].tolist()), variant, number, sites)
-                for site, values in runs.items():
+                for site, values in lanes.items():
                     if not seen[site].isfinite().all():
                         raise overflow()
                     values.append(reduce(seen[site]) if reduce else seen[site])
-        return {site: torch.stack(runs[site]).unflatten(0, (len(prompts), len(variants))) for site in runs}
+        return {site: torch.stack(lanes[site]).unflatten(0, (len(prompts), len(variants))) for site in lanes}
 
     def generate_all(self, jobs: Sequence[Generation], *, keep_prefix: bool = False) -> list[list[list[Ids]]]:
         return [self._generate(job) for job in jobs]

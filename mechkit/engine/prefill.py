@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from mechkit.engine.blocks import AttentionInputs, Blocks, Rows
+from mechkit.engine.blocks import AttentionInputs, Blocks, Stream
 from mechkit.models.tokens import Ids
 
 
@@ -44,10 +44,10 @@ class Prefill:
         self._rotary = architecture.rotary(self._hidden, self._places % paths.shape[1])
         self.prefix = Prefix([], [], paths)
 
-    def advance(self, *others: Rows) -> list[Tensor]:
+    def advance(self, *others: Stream) -> list[Tensor]:
         """Run the next block. Returns its output for `others`, which may attend to that block's prefix."""
         layer = len(self.prefix.keys)
-        own = Rows(self._hidden, self._rotary[layer], self._attend)
+        own = Stream(self._hidden, self._rotary[layer], self._attend)
         if layer < self._depth - 1:
             *outputs, self._hidden = self._blocks.run(layer, *others, own)
             return outputs

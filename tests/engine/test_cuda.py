@@ -27,11 +27,11 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 
 def assert_agree(engine, oracle):
-    run, then = (PROMPTS, mixed_variants(oracle, len(PROMPTS))), prompt(WINDOW + 1)
-    seen = engine.capture(*run, SITES, then=then, keep_prefix=True)
+    call, then = (PROMPTS, mixed_variants(oracle, len(PROMPTS))), prompt(WINDOW + 1)
+    seen = engine.capture(*call, SITES, then=then, keep_prefix=True)
     assert all(x.is_cuda for x in seen.values())
-    assert_same(seen, oracle.capture(*run, SITES, then=then))
-    assert engine.generate(*run, 3) == oracle.generate(*run, 3)
+    assert_same(seen, oracle.capture(*call, SITES, then=then))
+    assert engine.generate(*call, 3) == oracle.generate(*call, 3)
 
 
 @pytest.mark.parametrize("architecture", FAST_ARCHITECTURES)
@@ -44,8 +44,8 @@ def test_the_fast_path_equals_the_plain_one(folder_of, architecture):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_bf16_stays_near_fp32_on_the_cpu(engine_of, folder_of, architecture):
     half, exact = start(folder_of(architecture), device="cuda", dtype="bfloat16"), engine_of(architecture)
-    run = PROMPTS, mixed_variants(exact, len(PROMPTS)), [exact.final]
-    ours, theirs = (engine.capture(*run)[exact.final].float().cpu() for engine in (half, exact))
+    call = PROMPTS, mixed_variants(exact, len(PROMPTS)), [exact.final]
+    ours, theirs = (engine.capture(*call)[exact.final].float().cpu() for engine in (half, exact))
     assert 1e-3 < (ours - theirs).norm() / theirs.norm() < 0.08
 
 

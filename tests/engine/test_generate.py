@@ -67,11 +67,11 @@ def test_steering_changes_the_first_generated_token(engine):
 @pytest.mark.parametrize("architecture", ["llama", "gemma2"])
 def test_outputs_under_any_edit_and_budget_equal_the_plain_paths(engine_of, architecture):
     engine = engine_of(architecture)
-    run = PROMPTS[:3], mixed_variants(engine, 3), 4
+    call = PROMPTS[:3], mixed_variants(engine, 3), 4
     assert (
-        engine.generate(*run)
-        == with_budget(engine, CRAMPED).generate(*run)
-        == plain_twin(engine).generate(*run)
+        engine.generate(*call)
+        == with_budget(engine, CRAMPED).generate(*call)
+        == plain_twin(engine).generate(*call)
     )
 
 

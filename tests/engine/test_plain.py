@@ -80,11 +80,11 @@ def test_each_edit_equals_a_hand_written_hook(engine, site):
 @pytest.mark.parametrize("path", [lambda engine: engine, plain_twin], ids=["fast", "plain"])
 def test_blocks_may_return_tuples(folder_of, path):
     engine = path(start(folder_of("llama")))
-    run = [IDS, prompt(3)], [(), [Add("resid_post.1", noise(32))]], SITES
-    expected = engine.capture(*run)
+    call = [IDS, prompt(3)], [(), [Add("resid_post.1", noise(32))]], SITES
+    expected = engine.capture(*call)
     for block in engine.architecture.blocks:
         # The first hook wraps the output, and the next block's first hook unwraps it.
         block.register_forward_hook(lambda module, args, output: (output, None))
     for module in [*engine.architecture.blocks, engine.architecture.final_norm]:
         module.register_forward_pre_hook(lambda _, args: args[0][:1] if type(args[0]) is tuple else args)
-    assert_same(engine.capture(*run), expected)
+    assert_same(engine.capture(*call), expected)

@@ -53,11 +53,11 @@ def test_bf16_attention_tells_large_scores_apart():
 @pytest.mark.skipif(not matmul._has_onednn(), reason="oneDNN is used on x86 only")
 def test_a_model_wide_enough_for_onednn_equals_the_plain_path(tmp_path, monkeypatch):
     engine = start(save_tiny("qwen2", tmp_path, hidden_size=256, head_dim=64, intermediate_size=256))
-    run = PROMPTS[:3], mixed_variants(engine, 3), SITES
-    expected = plain_twin(engine).capture(*run)
+    call = PROMPTS[:3], mixed_variants(engine, 3), SITES
+    expected = plain_twin(engine).capture(*call)
     calls, product = [], torch.ops.mkldnn._linear_pointwise
     monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", lambda *a: calls.append(1) or product(*a))
-    assert_same(engine.capture(*run), expected)
+    assert_same(engine.capture(*call), expected)
     assert calls
     assert not any("forward" in vars(module) for module in engine.architecture.model.modules())
 
@@ -72,8 +72,8 @@ def test_weights_offloaded_to_disk_give_the_same_results(
     assert offloaded.architecture.final_norm.weight.is_meta
     assert offloaded.architecture.output_projection(2).weight.is_meta
 
-    run = PROMPTS[:1], mixed_variants(resident, 1)[::3]
-    assert_same(offloaded.capture(*run, SITES), resident.capture(*run, SITES))
-    assert offloaded.generate(*run, 2) == resident.generate(*run, 2)
+    call = PROMPTS[:1], mixed_variants(resident, 1)[::3]
+    assert_same(offloaded.capture(*call, SITES), resident.capture(*call, SITES))
+    assert offloaded.generate(*call, 2) == resident.generate(*call, 2)
     assert torch.equal(offloaded.architecture.output_matrix(2), resident.architecture.output_matrix(2))
     assert torch.equal(offloaded.readout.gain(), resident.readout.gain())

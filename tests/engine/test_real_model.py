@@ -30,9 +30,9 @@ def clean(engine, prompts, site):
 
 
 def assert_equal_to_plain_and_effective(engine, prompts, edits):
-    run = prompts, [(), *([edit] for edit in edits)], [engine.final]
-    seen = engine.capture(*run)
-    assert_same(seen, plain_twin(engine).capture(*run))
+    call = prompts, [(), *([edit] for edit in edits)], [engine.final]
+    seen = engine.capture(*call)
+    assert_same(seen, plain_twin(engine).capture(*call))
     unedited, *edited = seen[engine.final].unbind(1)
     assert min(relative_error(x, unedited) for x in edited) > 1e-3
 

@@ -50,15 +50,15 @@ def test_any_capture_equals_the_plain_path(fast, prompts, recipes, sites, then, 
         choices = edits_at(fast, site, len(prompts), seed=number)
         return choices[number % len(choices)]
 
-    run = prompts, [[build(*edit) for edit in recipe] for recipe in recipes], sites
-    ours = with_budget(fast, budget).capture(*run, then=then, keep_prefix=keep)
-    assert_same(ours, plain_twin(fast).capture(*run, then=then))
+    call = prompts, [[build(*edit) for edit in recipe] for recipe in recipes], sites
+    ours = with_budget(fast, budget).capture(*call, then=then, keep_prefix=keep)
+    assert_same(ours, plain_twin(fast).capture(*call, then=then))
 
 
 def test_every_site_equals_the_plain_path_below_at_and_beyond_the_window(fast):
-    run = PROMPTS, mixed_variants(fast, len(PROMPTS)), SITES
+    call = PROMPTS, mixed_variants(fast, len(PROMPTS)), SITES
     then = prompt(WINDOW + 1)
-    assert_same(fast.capture(*run, then=then), plain_twin(fast).capture(*run, then=then))
+    assert_same(fast.capture(*call, then=then), plain_twin(fast).capture(*call, then=then))
 
 
 @pytest.mark.skipif(not matmul._has_onednn(), reason="oneDNN is used on x86 only")
@@ -66,11 +66,11 @@ def test_every_site_equals_the_plain_path_below_at_and_beyond_the_window(fast):
 def test_products_through_onednn_equal_the_plain_path(fast, monkeypatch, budget, keep):
     monkeypatch.setattr(matmul, "_SMALLEST_WEIGHT", 0)
     monkeypatch.setattr(matmul, "_USES_BEFORE_COPYING", 2)
-    engine, run = with_budget(fast, budget), (PROMPTS, mixed_variants(fast, len(PROMPTS)), SITES)
+    engine, call = with_budget(fast, budget), (PROMPTS, mixed_variants(fast, len(PROMPTS)), SITES)
     assert engine._blocks._linear_layers
     engine.capture(PROMPTS, [()], SITES[:1], keep_prefix=keep)
     assert_same(
-        engine.capture(*run, then=(20,), keep_prefix=keep), plain_twin(fast).capture(*run, then=(20,))
+        engine.capture(*call, then=(20,), keep_prefix=keep), plain_twin(fast).capture(*call, then=(20,))
     )
 
 
@@ -105,8 +105,8 @@ def test_a_prefix_is_kept_only_on_request_and_then_for_every_block(llama, prefil
     engine = with_budget(llama, ROOMY)
     for keep in (False, True):
         engine.capture(PROMPTS, [()], SITES[:1], keep_prefix=keep)
-    run = PROMPTS, [()], SITES
-    assert_same(engine.capture(*run, keep_prefix=True), plain_twin(llama).capture(*run))
+    call = PROMPTS, [()], SITES
+    assert_same(engine.capture(*call, keep_prefix=True), plain_twin(llama).capture(*call))
     assert len(prefills) == 2
 
 
@@ -114,8 +114,8 @@ def test_a_prefix_is_kept_only_on_request_and_then_for_every_block(llama, prefil
 def test_no_bit_depends_on_what_the_pool_holds(llama, keep):
     fresh, used = with_budget(llama, ROOMY), with_budget(llama, ROOMY)
     used.capture(PROMPTS, [()], SITES[:1], keep_prefix=True)
-    run = PROMPTS, mixed_variants(llama, len(PROMPTS)), SITES
-    first, second = (engine.capture(*run, keep_prefix=keep) for engine in (fresh, used))
+    call = PROMPTS, mixed_variants(llama, len(PROMPTS)), SITES
+    first, second = (engine.capture(*call, keep_prefix=keep) for engine in (fresh, used))
     assert all(torch.equal(first[site], second[site]) for site in SITES)
 
 

@@ -105,8 +105,8 @@ def test_jobs_share_their_steps_and_what_is_equal_in_them(llama):
 def test_decoding_calls_each_block_once_a_step_and_drops_settled_rows(llama):
     variants = [[Add("resid_pre.0", noise(32), scale)] for scale in range(5)]
     endless = SharedPrefixEngine(llama.architecture)
-    run = [prompt(4), prompt(5)], variants, 3, lambda number, output: number == 0
-    assert rows_per_call(llama, lambda: endless.generate(*run)) == [[7 + 10, 5, 5]] * 3 + [[7, 10, 5, 5]]
+    call = [prompt(4), prompt(5)], variants, 3, lambda number, output: number == 0
+    assert rows_per_call(llama, lambda: endless.generate(*call)) == [[7 + 10, 5, 5]] * 3 + [[7, 10, 5, 5]]
 
 
 def test_the_host_waits_once_a_decoding_step_and_never_between_blocks(fast):

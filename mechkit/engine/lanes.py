@@ -1,4 +1,4 @@
-"""A call's work as a flat list of runs, each one prompt under one variant. Host arithmetic only."""
+"""A call's work as a flat list of lanes, each one prompt under one variant. Host arithmetic only."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,8 +11,8 @@ from mechkit.models.tokens import Ids
 
 
 @dataclass(frozen=True)
-class Runs:
-    """The arrays are [runs]."""
+class Lanes:
+    """The arrays are [lanes]."""
 
     prompts: tuple[Ids, ...]
     """Distinct, so that equal prompts share their prefix and their trunks."""
@@ -27,7 +27,7 @@ class Runs:
     fork: Indices
 
     @classmethod
-    def of(cls, jobs: Sequence[tuple[Sequence[Ids], Sequence[Variant]]], blocks: int) -> "Runs":
+    def of(cls, jobs: Sequence[tuple[Sequence[Ids], Sequence[Variant]]], blocks: int) -> "Lanes":
         """In each job, every prompt runs under every variant, through the first `blocks` blocks."""
         places: dict[Ids, int] = {}
         variants: list[Variant] = []
@@ -44,19 +44,21 @@ class Runs:
     def __len__(self) -> int:
         return len(self.number)
 
-    def only(self, chosen: Indices) -> "Runs":
+    def only(self, chosen: Indices) -> "Lanes":
         arrays = {name: x[chosen] for name, x in vars(self).items() if isinstance(x, np.ndarray)}
         return replace(self, **arrays)  # type: ignore[arg-type]
 
-    def of_prompts(self, numbers: Sequence[int]) -> "Runs":
-        """The runs of these prompts, which are numbered anew in this order."""
+    def of_prompts(self, numbers: Sequence[int]) -> "Lanes":
+        """The lanes of these prompts, which are numbered anew in this order."""
         renumbered = np.full(len(self.prompts), -1)
         renumbered[numbers] = np.arange(len(numbers))
-        runs = self.only(np.flatnonzero(renumbered[self.prompt] >= 0))
-        return replace(runs, prompts=tuple(self.prompts[n] for n in numbers), prompt=renumbered[runs.prompt])
+        lanes = self.only(np.flatnonzero(renumbered[self.prompt] >= 0))
+        return replace(
+            lanes, prompts=tuple(self.prompts[n] for n in numbers), prompt=renumbered[lanes.prompt]
+        )
 
-    def split(self, costs: Indices, limit: int) -> list["Runs"]:
-        """Parts of equal cost, about `limit` at most. A prompt's runs stay together to share their trunks."""
+    def split(self, costs: Indices, limit: int) -> list["Lanes"]:
+        """Parts of equal cost, about `limit` at most. A prompt's lanes stay together to share their trunks."""
         order = np.lexsort((self.fork, self.prompt))
         before, total = costs[order].cumsum() - costs[order], int(costs.sum())
         part = before // -(-total // -(-total // limit))
