@@ -6,10 +6,13 @@ what it changes, and a stress run knows which claims each choice can affect.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import functools
 import inspect
+import pickle
+import time
 import typing
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -18,6 +21,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 from mechkit.errors import InputError
 from mechkit.models.allocator import return_freed_memory
 from mechkit.store.code import code_digest
+from mechkit.store.digest import digest
 from mechkit.subject.subject import Subject
 
 if TYPE_CHECKING:
@@ -102,7 +106,7 @@ class Step(Generic[D, R]):
     def __init__(self, paper: Paper, function: Callable[[Any], R], choices: frozenset[str]) -> None:
         functools.update_wrapper(self, function)
         self.paper, self.function, self.choices = paper, function, choices
-        self.name = f"{paper.name}.{function.__name__}"
+        self.name, self._declared = f"{paper.name}.{function.__name__}", time.time()
         if "return" not in function.__annotations__ or len(inspect.signature(function).parameters) != 1:
             raise InputError(
                 f"the step {self.name} must take one Study, and annotate the type that it returns"
@@ -118,24 +122,26 @@ class Step(Generic[D, R]):
         twin = study.tuned and study.tuned._checkpoint.identity
         place = self.code[0].name, self.function.__qualname__
         try:
-            key = subject._shelf.key(
-                self.name, code_digest(*self.code), place, study.data, study.sizes, chosen, twin
-            )
+            given = digest(study.data, study.sizes, in_order=True)
         except TypeError as error:
             raise InputError(
                 f"the data or sizes of {self.name}: {error}; use dataclasses and JSON's types"
             ) from None
+        code = code_digest(*self.code, imported=self._declared)
+        key = subject._shelf.key(self.name, code, place, given, chosen, twin)
 
         def compute() -> Any:
             return_freed_memory()
             own = copy.copy(study)
             own._readable = self.choices
-            with subject._lent():
+            with subject._lent(), study.tuned._lent() if study.tuned else contextlib.nullcontext():
                 return self.function(own)
 
         if self._gives_tensors:
             return cast(R, {name: x.clone() for name, x in subject._shelf.tensors(key, compute).items()})
-        return subject._shelf.record(key, self.record_type, compute)
+        record = subject._shelf.record(key, self.record_type, compute)
+        # A step that sorted another's list would change what later steps read, and cache.
+        return record if study._readable is None else cast(R, pickle.loads(pickle.dumps(record)))
 
     @functools.cached_property
     def code(self) -> tuple[Path, ...]:

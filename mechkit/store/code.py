@@ -7,11 +7,14 @@ the version stands.
 
 import ast
 import functools
+import math
 import sys
+import time
 from importlib import metadata
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 from mechkit.exports import home_of
 from mechkit.store.digest import digest, library_versions
@@ -21,26 +24,39 @@ PACKAGE = Path(__file__).parents[1]
 _COVERED = {*library_versions(), "sklearn", "matplotlib", "filelock", "pytest", "_pytest"}
 
 
+class _Source(NamedTuple):
+    digest: str
+    files: list[Path]
+    """Those that it imports, also inside functions."""
+    libraries: set[str]
+    written: float
+    read: float
+
+
 @functools.cache
-def code_digest(*files: Path) -> str:
-    """Comments, docstrings and layout do not count, and nor does the place of the files."""
-    found = code_files(*files)
-    libraries = {name for file in found if not file.is_relative_to(PACKAGE) for name in _read(file)[2]}
-    return digest(sorted((file.name, _read(file)[0]) for file in found), [*map(_version, sorted(libraries))])
+def code_digest(*files: Path, imported: float = math.inf) -> str:
+    """Comments, docstrings and layout do not count, and nor does the place of the files.
+
+    A file written since the time `imported` is not the code that runs, so that gives a version of its own.
+    """
+    sources = [*map(_read, code_files(*files))]
+    libraries = sorted({name for source in sources for name in source.libraries})
+    edited = any(imported < source.written <= source.read for source in sources)
+    return digest([source.digest for source in sources], [*map(_version, libraries)], edited and imported)
 
 
-def code_files(*files: Path) -> set[Path]:
-    unread, found = list(files), set()
-    while unread:
-        if (file := unread.pop()) not in found:
-            found.add(file)
-            unread += _read(file)[1]
+def code_files(*files: Path) -> list[Path]:
+    """In an order that follows from their imports alone."""
+    found, seen = list(dict.fromkeys(files)), set(files)
+    for file in found:
+        new = [each for each in dict.fromkeys(_read(file).files) if each not in seen]
+        found += new
+        seen.update(new)
     return found
 
 
 @functools.cache
-def _read(file: Path) -> tuple[str, list[Path], set[str]]:
-    """Its digest, and the files and the libraries that it imports, also inside functions."""
+def _read(file: Path) -> _Source:
     tree = ast.parse(file.read_bytes())
     imports: list[tuple[int, str]] = []
     unseen: list[ast.AST] = [tree]
@@ -49,7 +65,7 @@ def _read(file: Path) -> tuple[str, list[Path], set[str]]:
         if isinstance(node, ast.Import):
             imports += [(0, alias.name) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            imports += [(node.level, ".".join(filter(None, [node.module, a.name]))) for a in node.names]
+            imports += [(node.level, f"{node.module or ''}.{a.name}".strip(".*")) for a in node.names]
         elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
             # Not only the first statement: fields have docstrings too.
             node.body = [s for s in node.body if not (isinstance(s, ast.Expr) and _is_text(s.value))]
@@ -58,24 +74,23 @@ def _read(file: Path) -> tuple[str, list[Path], set[str]]:
     files, libraries = [], set()
     for level, name in imports:
         top = name.partition(".")[0]
-        if folder := file.parents[level - 1] if level else _folder_of(top, file.parent):
-            files += _files_behind(folder, name) + [folder / "__init__.py"] * _in_init(folder, name, level)
-        elif top not in sys.stdlib_module_names and top not in _COVERED:
+        if level:  # A name that is no module is the package's own.
+            folder = file.parents[level - 1]
+            files += _files_behind(folder, name) or _files_behind(folder, "__init__")
+        elif top == "mechkit":
+            files += _files_behind(PACKAGE.parent, name)
+        elif top in sys.stdlib_module_names or top in _COVERED or file.is_relative_to(PACKAGE):
+            continue
+        elif home := _folder_of(top, file.parent):
+            files += _files_behind(home, name)
+        else:
             libraries.add(top)
-    return digest(ast.dump(tree)), files, libraries
-
-
-def _in_init(folder: Path, name: str, level: int) -> bool:
-    return bool(level) and not _files_behind(folder, name) and (folder / "__init__.py").is_file()
+    return _Source(digest(ast.dump(tree)), files, libraries, file.stat().st_mtime, time.time())
 
 
 @functools.cache
 def _folder_of(top: str, importer: Path) -> Path | None:
     """Where a top-level module lies, unless it is an installed library."""
-    if top == "mechkit":
-        return PACKAGE.parent
-    if top in sys.stdlib_module_names or top in _COVERED or importer.is_relative_to(PACKAGE):
-        return None
     for package in (importer, *importer.parents):
         if package.name == top and (package / "__init__.py").is_file():
             return package.parent
@@ -87,7 +102,7 @@ def _folder_of(top: str, importer: Path) -> Path | None:
 
 @functools.cache
 def _files_behind(folder: Path, name: str) -> list[Path]:
-    parts = home_of(name).split(".")
+    parts = home_of(name).split(".") if name else []
     stems = [folder.joinpath(*parts[: n + 1]) for n in range(len(parts))]
     files = [f for stem in stems for f in (stem.with_suffix(".py"), stem / "__init__.py") if f.is_file()]
     # These two only name what others define, and a bare `import mechkit` may use any of it.

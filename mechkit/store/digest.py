@@ -10,8 +10,11 @@ from pathlib import Path
 from typing import Any
 
 
-def digest(*parts: Any) -> str:
-    """SHA-256 of JSON values, dataclasses, mappings and tensors, nested at will."""
+def digest(*parts: Any, in_order: bool = False) -> str:
+    """SHA-256 of JSON values, dataclasses, mappings and tensors, nested at will.
+
+    The order of a mapping's keys counts only `in_order`.
+    """
     tensors: dict[int, tuple[Any, str]] = {}
 
     def plain(value: Any) -> Any:
@@ -26,7 +29,7 @@ def digest(*parts: Any) -> str:
             return tensors[id(value)][1]
         raise TypeError(f"a {type(value).__name__} cannot be part of a cache key")
 
-    return hashlib.sha256(json.dumps(parts, default=plain, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(parts, default=plain, sort_keys=not in_order).encode()).hexdigest()
 
 
 def _tensor_digest(tensor: Any) -> str:
