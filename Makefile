@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: claims test test-slow lint benchmarks gpu-check setup
+.PHONY: claims test test-slow lint benchmarks nulls gpu-check setup
 
 claims: $(READY)
 	$(BIN)/pytest claims/ $(ARGS)
@@ -21,6 +21,9 @@ lint: $(READY)
 
 benchmarks: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+nulls: $(READY)
+	$(BIN)/python -m benchmarks.nulls $(ARGS)
 
 gpu-check: $(READY)
 	$(BIN)/python -m tests.gpu.check $(ARGS)

@@ -97,8 +97,8 @@ def beside_expert(job: Job, batch: int) -> Timed:
 @contextlib.contextmanager
 def _mechkit_work(job: Job) -> Iterator[Callable[[], list[float]]]:
     """Warmed up. Through the engine, below the cache, and keeping no prefix: each repeat does it all."""
-    with loaded(job["model"]) as specimen:
-        engine, edits = specimen.engine, edits_of(job)
+    with loaded(job["model"]) as subject:
+        engine, edits = subject._engine, edits_of(job)
 
         def logits(residual: torch.Tensor) -> torch.Tensor:
             return engine.readout.token_logits(residual, job["answers"])

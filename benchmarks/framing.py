@@ -44,8 +44,8 @@ def rows(harness: Harness) -> list[Row]:
 
 
 def with_mechkit(model: str, tiny: bool) -> Timed:
-    with loaded(model) as specimen:
-        study = framing_study(specimen, bundled_testbed(tiny), tiny)
+    with loaded(model) as subject:
+        study = framing_study(subject, bundled_testbed(tiny), tiny)
         found = time_framing(study)
         numbers = {
             "prompts": paired_prompts(study) + (abstract_prompts(study) or []),

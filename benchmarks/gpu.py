@@ -5,18 +5,16 @@ import statistics
 from collections import defaultdict
 
 import torch
-from mechkit.studies.protocol import Protocol
 
 from benchmarks import standins
 from benchmarks.harness import BenchmarkError, Harness
 from benchmarks.measure import Timed, timed
-from benchmarks.standins import RandomSpecimen
+from benchmarks.standins import RandomSubject
 from benchmarks.studies import (
-    PAPER,
-    TINY,
     bundled_testbed,
     framing_study,
     loaded,
+    steering_study,
     time_framing,
 )
 from benchmarks.table import Row, faster
@@ -24,7 +22,6 @@ from fixtures.steering import sweep
 from fixtures.steering.inputs import bundled_tasks
 from fixtures.steering.tasks import Task
 from fixtures.steering.testbed import OneTask, split, steering_layers
-from mechkit import Study
 
 _FRAMING_SECONDS, _STEERING_SECONDS = 60, 20 * 60
 
@@ -67,8 +64,8 @@ def rows(harness: Harness) -> list[Row]:
 
 
 def framing_of(model: str, device: str, dtype: str, base: bool, tiny: bool) -> Timed:
-    with loaded(model, device, dtype, RandomSpecimen) as specimen:
-        return time_framing(framing_study(specimen, bundled_testbed(tiny), tiny, base=base), base=base)
+    with loaded(model, device, dtype, RandomSubject) as subject:
+        return time_framing(framing_study(subject, bundled_testbed(tiny), tiny, base=base), base=base)
 
 
 def steering_grid(model: str, device: str, tiny: bool) -> Timed:
@@ -77,10 +74,10 @@ def steering_grid(model: str, device: str, tiny: bool) -> Timed:
     for task in bundled_tasks():
         by_limit[task.max_new_tokens].append(task)
     parts, names, measured, total = [], [], 0, 0
-    with loaded(model, device, "bfloat16", RandomSpecimen) as specimen:
-        specimen.engine.generate([tuple(range(100, 110))], [()], 2)
+    with loaded(model, device, "bfloat16", RandomSubject) as subject:
+        subject._engine.generate([tuple(range(100, 110))], [()], 2)
         for tasks in by_limit.values():
-            studies = [Study(specimen, task, TINY if tiny else PAPER, Protocol()) for task in tasks]
+            studies = [steering_study(subject, task, tiny) for task in tasks]
             study, whole = studies[0], sum(_per_target(s) * len(s.data.templates) for s in studies)
             extraction = timed(functools.partial(sweep.function_vectors, study), device=device)
             steered = timed(functools.partial(_one_target, study, extraction.numbers), device=device)
@@ -94,7 +91,7 @@ def steering_grid(model: str, device: str, tiny: bool) -> Timed:
 def _one_target(study: OneTask, vectors: torch.Tensor) -> None:
     """The study runs a paper-sized grid one target at a time too, so these are its batches."""
     for sources, refine in ((vectors[:1], True), (vectors[1:], False)):
-        sweep.sweeps([sweep.Target(study, study.data.templates[0], sources)], "steering", refine=refine)
+        sweep.sweeps([sweep.Steered(study, study.data.templates[0], sources)], "steering", refine=refine)
 
 
 def _per_target(study: OneTask) -> int:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.utils.logging import disable_progress_bar
 
 from benchmarks import standins
 from mechkit import load_report
@@ -126,6 +127,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--jobs", type=int, default=1, help="audits at once")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the models, caches and reports here")
     arguments, options = parser.parse_known_args(argv)
+    disable_progress_bar()
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(arguments.jobs) as pool:
         folders = [(arguments.keep or Path(scratch)) / f"pair-{n}" for n in range(arguments.pairs)]
         for pair, folder in zip(pairs(arguments.pairs), folders, strict=True):

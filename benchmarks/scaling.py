@@ -55,9 +55,9 @@ def with_mechkit(model: str, copies: int, tiny: bool) -> Timed:
     testbed = dataclasses.replace(
         bundled, triplets=shuffled(bundled.triplets, copies), style=(), anonymised=()
     )
-    with loaded(model) as specimen:
-        found = time_framing(framing_study(specimen, testbed, tiny))
-        files = specimen.bench.store.folder.rglob("*.safetensors")
+    with loaded(model) as subject:
+        found = time_framing(framing_study(subject, testbed, tiny))
+        files = subject._store.folder.rglob("*.safetensors")
         return found.noting(cached=sum(file.stat().st_size for file in files))
 
 

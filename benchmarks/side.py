@@ -13,7 +13,7 @@ from mechkit.models.allocator import reuse_freed_memory
 
 def run(job: Path, result: Path) -> None:
     module, function, arguments = json.loads(job.read_bytes())
-    reuse_freed_memory()  # mechkit sets this for itself, so every side gets it.
+    reuse_freed_memory()  # A run of mechkit's own sets this, so every side gets it.
     with torch.no_grad():
         found = getattr(importlib.import_module(module), function)(**arguments)
     result.write_text(json.dumps(dataclasses.asdict(found)))

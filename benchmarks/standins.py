@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from fixtures.testbeds import DATA
-from mechkit.studies.specimen import Specimen
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from fixtures.framing.inputs import DATA as FRAMING
 from fixtures.framing.inputs import MORAL_PROMPT
+from fixtures.steering.inputs import DATA as STEERING
+from mechkit import Expected, Subject
 from mechkit.engine.interface import Engine
 from mechkit.engine.start import start_engine
-from mechkit.methods.matching import Expected
 from mechkit.methods.spelling import Speller
 from mechkit.models.shape import Shape, load_config, shape_of
 
@@ -45,9 +45,9 @@ _CHAT = "<bos><start_of_turn>user\n{{ messages[0]['content'] }}<end_of_turn>\n<s
 @functools.cache
 def tokenizer() -> Any:
     """Byte-level BPE, trained on the bundled data."""
-    files = [*sorted(DATA.glob("framing/*.jsonl")), DATA / "steering/pairs.csv"]
+    files = [*sorted(FRAMING.glob("*.jsonl")), STEERING / "pairs.csv"]
     texts = [file.read_text("utf-8").replace(",", ", ") for file in files]
-    texts += [MORAL_PROMPT, (DATA / "steering/templates.tsv").read_text("utf-8")] * 20
+    texts += [MORAL_PROMPT, (STEERING / "templates.tsv").read_text("utf-8")] * 20
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
@@ -95,19 +95,19 @@ class _NeverGivesUp(Speller):
         return False
 
 
-class RandomSpecimen(Specimen):
+class RandomSubject(Subject):
     """The checkpoint of `save_outline`."""
 
     @functools.cached_property
-    def shape(self) -> Shape:
-        return shape_of(load_config(self.checkpoint))
+    def _shape(self) -> Shape:
+        return shape_of(load_config(self._checkpoint))
 
     @functools.cached_property
-    def speller(self) -> Speller:
+    def _speller(self) -> Speller:
         """So few tokens would rule out more answers than a real vocabulary does."""
         return _NeverGivesUp([])
 
-    def _start(self) -> Engine:
-        placement = self.bench.placement
-        model = random_model(load_config(self.checkpoint), placement.device, placement.dtype)
-        return start_engine(model, self.name, self.tokens.raw(MORAL_PROMPT, bos=True))
+    def _load(self) -> Engine:
+        placement = self._slot.placement
+        model = random_model(load_config(self._checkpoint), placement.device, placement.dtype)
+        return start_engine(model, self.name, self.encode(MORAL_PROMPT, bos=True))

@@ -6,21 +6,17 @@ from typing import Any, TypedDict
 from unittest import mock
 
 import torch
-from mechkit.studies import primitives
-from mechkit.studies.protocol import Protocol
-from mechkit.studies.specimen import Specimen
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.harness import MATMULS, SMALL, BenchmarkError, Harness
 from benchmarks.measure import Timed, timed
-from benchmarks.studies import PAPER, TINY, loaded
+from benchmarks.studies import loaded, steering_study
 from benchmarks.table import Row, faster
 from fixtures.steering import sweep
 from fixtures.steering.inputs import bundled_tasks
 from fixtures.steering.testbed import OneTask, split, steering_layers
-from mechkit import Study
-from mechkit.methods.matching import Expected
+from mechkit import Expected, Subject
 
 _INPUTS = 16
 # Layers 5, 15 and 25 of 30. Their mean is the whole grid's, as it must be: later layers cost mechkit less.
@@ -80,8 +76,8 @@ def count_equal(ours: list[Any], theirs: list[Any]) -> int:
 
 def extract(model: str, tiny: bool) -> Timed:
     """The vectors and prompts, which both sides are given."""
-    with loaded(model) as specimen:
-        study = _study(specimen, tiny)
+    with loaded(model) as subject:
+        study = _study(subject, tiny)
         return timed(
             lambda: {
                 "vectors": sweep.function_vectors(study).tolist(),
@@ -96,9 +92,9 @@ def extract(model: str, tiny: bool) -> Timed:
 
 def with_mechkit(model: str, tiny: bool, grid: Grid) -> Timed:
     """The study's own sweep. The numbers are [cells][strengths * inputs] of (tokens, correct)."""
-    with loaded(model) as specimen:
-        study, engine = _study(specimen, tiny), specimen.engine
-        target = sweep.Target(study, study.data.templates[0], torch.tensor(grid["vectors"]))
+    with loaded(model) as subject:
+        study, engine = _study(subject, tiny), subject._engine
+        target = sweep.Steered(study, study.data.templates[0], torch.tensor(grid["vectors"]))
         engine.generate([tuple(prompt) for prompt in grid["prompts"]], [()], 2)
         # The sweep keeps only accuracies, which could agree by chance.
         seen: dict[str, Any] = {}
@@ -107,9 +103,9 @@ def with_mechkit(model: str, tiny: bool, grid: Grid) -> Timed:
             real = getattr(owner, name)
             return mock.patch.object(owner, name, lambda *a, **k: seen.setdefault(name, real(*a, **k)))
 
-        with recorded(engine, "generate_all"), recorded(primitives, "outcomes"):
+        with recorded(engine, "generate_all"), recorded(subject, "solves"):
             found = timed(lambda: sweep.sweeps([target], "steering", refine=False))
-    (outputs,), correct = seen["generate_all"], seen["outcomes"]["0"].tolist()
+    (outputs,), correct = seen["generate_all"], seen["solves"][0].tolist()
     flat = [(outputs[p][v], correct[p][v]) for v in range(len(outputs[0])) for p in range(len(outputs))]
     each = len(grid["strengths"]) * len(outputs)
     return dataclasses.replace(found, numbers=[flat[n : n + each] for n in range(0, len(flat), each)])
@@ -141,6 +137,5 @@ def with_generate(model: str, grid: Grid, cells: list[tuple[int, int]]) -> Timed
     return timed(lambda: [generation for cell in cells for generation in steered(*cell)])
 
 
-def _study(specimen: Specimen, tiny: bool) -> OneTask:
-    sizes = TINY if tiny else dataclasses.replace(PAPER, test_inputs=_INPUTS, steering_depths=_DEPTHS)
-    return Study(specimen, bundled_tasks()[0], sizes, Protocol())
+def _study(subject: Subject, tiny: bool) -> OneTask:
+    return steering_study(subject, bundled_tasks()[0], tiny, test_inputs=_INPUTS, steering_depths=_DEPTHS)

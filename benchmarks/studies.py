@@ -2,55 +2,69 @@
 
 import contextlib
 import dataclasses
-import importlib
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from fixtures.measurement import MEASUREMENTS
-from fixtures.testbeds import DATA
-from mechkit.studies.bench import Bench
-from mechkit.studies.protocol import PROFILES, Protocol
-from mechkit.studies.specimen import Specimen
-from mechkit.studies.steps import Step
-
 from benchmarks.measure import Timed, timed
+from fixtures.framing import choices as framing
+from fixtures.framing import plugin
 from fixtures.framing.behaviour import shift
-from fixtures.framing.inputs import Testbed, bundled_triplets
+from fixtures.framing.inputs import DATA, Testbed, bundled_triplets
 from fixtures.framing.testbed import Framing, checked_prompts
 from fixtures.framing.triplets import read_contrasts
-from mechkit import Study
-from mechkit.errors import NotApplicable
+from fixtures.steering import choices as steering
+from fixtures.steering.tasks import Task
+from fixtures.steering.testbed import OneTask
+from mechkit import NotApplicable, Study, Subject
 from mechkit.models.devices import Placement
+from mechkit.papers.paper import Measurement
+from mechkit.papers.steps import Step
 from mechkit.store.store import Store
-
-PAPER = PROFILES["paper"]
-TINY = dataclasses.replace(
-    PAPER, triplets=8, control_rows=2, random_bases=2, extraction_inputs=6, test_inputs=2, strengths=(1, 4)
-)
+from mechkit.subject.slot import Slot
 
 
 @contextlib.contextmanager
 def loaded(
-    model: str, device: str = "cpu", dtype: str = "float32", kind: type[Specimen] = Specimen
-) -> Iterator[Specimen]:
+    model: str, device: str = "cpu", dtype: str = "float32", kind: type[Subject] = Subject
+) -> Iterator[Subject]:
     """Loaded, and warmed up on a long prompt that no study uses."""
     with tempfile.TemporaryDirectory() as cache:
-        specimen = kind(model, Bench(Store(Path(cache)), Placement(device, dtype)))
-        specimen.engine.capture([tuple(range(100, 300))], [()], [specimen.engine.final])
-        yield specimen
-        specimen.bench.unload()
+        subject = kind(model, Store(Path(cache)), Slot(Placement(device, dtype)))
+        subject._engine.capture([tuple(range(100, 300))], [()], [subject._engine.final])
+        yield subject
+        subject.unload()
+
+
+def measurements(fixtures: ModuleType) -> list[Measurement]:
+    """What stands behind the fixtures of a paper's plugin."""
+    functions = (getattr(each, "__wrapped__", None) for each in vars(fixtures).values())
+    return [found for each in functions if (found := getattr(each, "measurement", None))]
 
 
 def bundled_testbed(tiny: bool) -> Testbed:
-    data, sentiment = bundled_triplets(), read_contrasts(DATA / "framing/sentiment.jsonl")
-    return Testbed(data.triplets, data.style, data.anonymised, sentiment).sized(TINY if tiny else PAPER)
+    data, sentiment = bundled_triplets(), read_contrasts(DATA / "sentiment.jsonl")
+    return Testbed(data.triplets, data.style, data.anonymised, sentiment).sized(_framing_sizes(tiny))
 
 
-def framing_study(specimen: Specimen, testbed: Testbed, tiny: bool, *, base: bool = False) -> Framing:
-    return Study(specimen, testbed, TINY if tiny else PAPER, Protocol(base_prompt="raw" if base else "chat"))
+def framing_study(subject: Subject, testbed: Testbed, tiny: bool, *, base: bool = False) -> Framing:
+    choices = framing.Choices(base_prompt="raw" if base else "chat")
+    return Study(subject, testbed, choices, _framing_sizes(tiny))
+
+
+def _framing_sizes(tiny: bool) -> framing.Sizes:
+    return framing.Sizes(triplets=8, control_rows=2, random_bases=2) if tiny else framing.PROFILES["paper"]
+
+
+def steering_study(subject: Subject, task: Task, tiny: bool, **changes: Any) -> OneTask:
+    """At the paper's sizes, with `changes` to them."""
+    changes = {"extraction_inputs": 6, "test_inputs": 2, "strengths": (1, 4)} if tiny else changes
+    return Study(
+        subject, task, steering.Choices(), dataclasses.replace(steering.PROFILES["paper"], **changes)
+    )
 
 
 def time_framing(study: Framing, *, base: bool = False) -> Timed:
@@ -58,9 +72,8 @@ def time_framing(study: Framing, *, base: bool = False) -> Timed:
 
     The numbers are the sympathetic scores, then the condemning ones.
     """
-    importlib.import_module("fixtures.framing")  # Declares the measurements.
-    wanted = (m for m in MEASUREMENTS.values() if m.study == "framing" and (m.of == "base") == base)
-    steps: list[Step[Any, Any]] = [checked_prompts, shift, *(step for m in wanted for step in m.steps)]
+    wanted = (each for each in measurements(plugin) if (each.of == "base") == base)
+    steps: list[Step[Any, Any]] = [checked_prompts, shift, *(step for each in wanted for step in each.steps)]
     seconds: dict[str, float] = {}
 
     def work() -> list[float]:
@@ -72,4 +85,4 @@ def time_framing(study: Framing, *, base: bool = False) -> Timed:
         scores = shift(study).scores
         return [row.sympathetic for row in scores] + [row.condemning for row in scores]
 
-    return timed(work, device=study.specimen.bench.placement.kind).noting(step_seconds=seconds)
+    return timed(work, device=study.subject.device.type).noting(step_seconds=seconds)

@@ -10,16 +10,16 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import torch
-from mechkit.models.registry import CHECKPOINTS
 from transformers import AutoModelForCausalLM
 
-from mechkit.inputs import release
+from fixtures.checkpoints import FRAMING
+from fixtures.framing import release
 from tests.harness import ROOT, run_in
 from tests.models.mock_hub import MockHub, client_environment
 from tests.studies import material
 from tests.tiny import save_tiny
 
-REPOS = [name for name, entry in CHECKPOINTS.items() if entry.family == "gemma3"]
+REPOS = [entry.name for entry in FRAMING if entry.family == "gemma3"]
 UNWANTED = ["README.md", "preprocessor_config.json", "processor_config.json", "tokenizer.model"]
 
 # The hub's client reads its settings on import, hence a process. Any address but the loopback is refused.

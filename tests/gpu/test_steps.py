@@ -6,32 +6,26 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from fixtures.measurement import MEASUREMENTS
-from mechkit.studies.bench import Bench
-from mechkit.studies.protocol import CHOICES, Protocol
-from mechkit.studies.specimen import Specimen
 
-import fixtures.framing
-import fixtures.steering  # noqa: F401 - These two declare the measurements.
 import mechkit
-from fixtures.framing import testbed
-from mechkit import Study
-from mechkit.errors import NotApplicable
+from benchmarks.studies import measurements
+from fixtures.framing import inputs
+from fixtures.framing import plugin as framing
+from fixtures.steering import plugin as steering
+from fixtures.steering.probe import mlp_probe
+from mechkit import NotApplicable, Study, Subject
 from mechkit.models.devices import Placement
 from mechkit.store.store import Store
+from mechkit.subject.slot import Slot
+from tests.fixtures import material
 from tests.gpu.pretend import pretend
-from tests.studies import material
 from tests.tiny import save_tiny
 
 pytestmark = pytest.mark.parametrize("kind", ["cuda", "mps"])
 
-STEPS = list(dict.fromkeys(step for measurement in MEASUREMENTS.values() for step in measurement.steps))
-SIZES = dataclasses.replace(material.SIZES, test_inputs=4, affine_lens_epochs=1)
-# The nth has each choice's nth value, so that a few cover them all. Another seed would run no other code.
-PROTOCOLS = [
-    Protocol(**{name: values[n] for name, values in CHOICES.items() if n < len(values) and name != "seed"})
-    for n in range(max(map(len, CHOICES.values())))
-]
+TESTBED = inputs.Testbed(material.triplets(), *(material.triplets(2, seed) for seed in (1, 2, 3)))
+TASKS = tuple(material.task(name, pairs=10) for name in ("antonym", "sentiment_flip"))
+SIZES = dataclasses.replace(material.STEERING_SIZES, test_inputs=4, affine_lens_epochs=1)
 
 
 @pytest.fixture(scope="module")
@@ -40,31 +34,39 @@ def gemma(tmp_path_factory):
 
 
 def on_device(folder, kind, cache):
-    return Specimen(str(folder), Bench(Store(cache), Placement(kind, "bfloat16")))
+    return Subject(str(folder), Store(cache), Slot(Placement(kind, "bfloat16")))
 
 
-def test_every_step_runs_under_every_choice(kind, gemma, tmp_path):
-    data = {
-        "framing": testbed.Testbed(material.triplets(), *(material.triplets(2, seed) for seed in (1, 2, 3))),
-        "steering": tuple(material.task(name, pairs=10) for name in ("antonym", "sentiment_flip")),
-    }
-    ran = set()
+@pytest.mark.parametrize(
+    ("plugin", "data", "sizes"),
+    [(framing, TESTBED, material.FRAMING_SIZES), (steering, TASKS, SIZES)],
+    ids=["framing", "steering"],
+)
+def test_every_step_runs_under_every_choice(kind, gemma, tmp_path, plugin, data, sizes):
+    steps = list(dict.fromkeys(step for each in measurements(plugin) for step in each.steps))
+    choices, ran = plugin.PAPER._choices, set()
+    # Another seed would run no other code.
+    values = {name: list(texts) for name, texts in choices.values.items() if name != "seed"}
     with pretend(kind):
-        specimen = on_device(gemma, kind, tmp_path)
-        for protocol in PROTOCOLS:
-            for step in STEPS:
+        subject = on_device(gemma, kind, tmp_path)
+        # The nth study has each choice's nth value, so that a few cover them all.
+        for n in range(max(map(len, values.values()))):
+            chosen = {name: texts[n if n < len(texts) else 0] for name, texts in values.items()}
+            for step in steps:
                 with contextlib.suppress(NotApplicable):
-                    step(Study(specimen, data[step.study], SIZES, protocol)).tables()
-                    ran |= {(step.name, name, getattr(protocol, name)) for name in step.fields}
-        # As under `quick`, where the probe ranks a part of the vocabulary.
-        few = dataclasses.replace(SIZES, probe_other_tokens=20)
-        MEASUREMENTS["probed_cells"].steps[0](Study(specimen, data["steering"][:1], few, Protocol()))
-        assert (specimen.engine.device.type, specimen.engine.architecture.model.dtype) == (
-            kind,
-            torch.bfloat16,
-        )
-    wanted = {(s.name, name, value) for s in STEPS for name in s.fields - {"seed"} for value in CHOICES[name]}
+                    step(Study(subject, data, choices.of(chosen), sizes)).tables()
+                    ran |= {(step.name, name, chosen.get(name)) for name in step.choices}
+        assert (subject.model.device.type, subject.model.dtype) == (kind, torch.bfloat16)
+    wanted = {(s.name, name, value) for s in steps for name in s.choices - {"seed"} for value in values[name]}
+    assert len(steps) > 10
     assert wanted - ran == set()
+
+
+def test_the_probe_ranks_a_part_of_the_vocabulary(kind, gemma, tmp_path):
+    """As under `quick`."""
+    few, choices = dataclasses.replace(SIZES, probe_other_tokens=20), steering.PAPER._choices.of({})
+    with pretend(kind):
+        assert mlp_probe(Study(on_device(gemma, kind, tmp_path), TASKS[:1], choices, few)).tables()
 
 
 def test_the_public_methods_give_on_the_device_what_they_give_on_the_host(kind):
@@ -98,7 +100,7 @@ def test_a_subject_takes_edits_from_the_host_in_float64(kind, gemma, tmp_path):
         mechkit.AblateHeads("heads.1", [0], torch.zeros(8, 16, dtype=torch.float64)),
     ]
     with pretend(kind):
-        subject, prompts = mechkit.Subject(on_device(gemma, kind, tmp_path)), ["red cat", "the blue dog"]
+        subject, prompts = on_device(gemma, kind, tmp_path), ["red cat", "the blue dog"]
         gaps = subject.logit_gaps(prompts, [(" Yes", " No")], [(), *([edit] for edit in edits)])
         assert len(set(gaps[0].tolist())) == 5
         found = [
@@ -107,7 +109,13 @@ def test_a_subject_takes_edits_from_the_host_in_float64(kind, gemma, tmp_path):
             subject.activations(prompts, ["resid_post"], edits)["resid_post"],
             subject.head_projections(prompts, vector, post_norm=True),
             subject.unembedding([" Yes"], norm_gain=True),
+            subject.embedding([" Yes"]),
+            subject.log_probs(prompts, [" Yes", " red cat"], [edits]),
+            subject.lens.log_probs(vector, [" Yes"]),
+            subject.lens.among_top(vector[None], [[50, -1]]),
+            subject.lens.normed(vector),
         ]
+        assert len(subject.generate(prompts, [edits], max_new_tokens=2)) == 2
         assert {x.device.type for x in found} == {kind}
 
 
@@ -116,7 +124,7 @@ def test_a_taken_model_and_numpy_arrays_run_on_the_device(kind, gemma, tmp_path)
     edits = [mechkit.Add("resid_post.0", vector, np.float64(9)), mechkit.ProjectOut("mlp_out.1", vector)]
     answers = [(" red cat", " No"), (" Yes", " blue dog")]
     with pretend(kind):
-        subject = mechkit.Subject(on_device(gemma, kind, tmp_path))
+        subject = on_device(gemma, kind, tmp_path)
         fast = subject.logit_gaps(prompts, answers, [edits])
         assert subject.model
         torch.testing.assert_close(
