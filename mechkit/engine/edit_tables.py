@@ -18,7 +18,7 @@ class _Table(NamedTuple):
     """Entry 0 and offset 0 change nothing."""
 
     at_prompt: Tensor
-    """[2, lanes + 1]: each lane's entry and its row of `offset`. The last is for rows that belong to no lane."""
+    """[2, lanes + 1]: each lane's entry and its row of `offset`. The last is for rows of no lane."""
     afterwards: Tensor
     offset: Tensor
     """[rows, width]: one row for each entry, or one for each of its prompts."""

@@ -58,7 +58,7 @@ class Lanes:
         )
 
     def split(self, costs: Indices, limit: int) -> list["Lanes"]:
-        """Parts of equal cost, about `limit` at most. A prompt's lanes stay together to share their trunks."""
+        """Parts of equal cost, about `limit` at most. A prompt's lanes stay together to share trunks."""
         order = np.lexsort((self.fork, self.prompt))
         before, total = costs[order].cumsum() - costs[order], int(costs.sum())
         part = before // -(-total // -(-total // limit))

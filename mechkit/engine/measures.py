@@ -56,7 +56,7 @@ def generate(
 def outcomes(
     engine: Engine,
     quizzes: Sequence[Any],
-    decode: Callable[[Ids], str],
+    decode: Callable[[list[Ids]], list[str]],
     settled: Callable[[Any, str, int], bool],
     keep_prefix: bool,
 ) -> list[Tensor]:
@@ -64,7 +64,7 @@ def outcomes(
 
     @functools.cache
     def text(output: Ids) -> str:
-        return decode(_without_stop(engine, output))
+        return decode([_without_stop(engine, output)])[0]
 
     def is_sure(quiz: Any, prompt: int, output: Ids) -> bool:
         return settled(quiz.expected[prompt], text(output), quiz.max_new_tokens - len(output))

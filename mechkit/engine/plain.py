@@ -51,9 +51,7 @@ class PlainEngine(Engine):
             output: Ids = ()
             while len(output) < max_new_tokens:
                 logits, seen = self.forward(prompts[number], output, variant, number, [self.final])
-                # The model's own logits are capped already, which in bf16 makes ties.
-                capped = self.architecture.logit_cap is not None
-                token = int(self.readout.greedy(seen[self.final][-1:]) if capped else logits.argmax())
+                token = self._likeliest(logits, seen[self.final][-1:])
                 if token < 0 or not logits.max().isfinite():
                     raise overflow()
                 output += (token,)
@@ -62,6 +60,10 @@ class PlainEngine(Engine):
             return output
 
         return [[continuation(n, v) for v in variants] for n in track(range(len(prompts)), "prompts")]
+
+    def _likeliest(self, logits: Tensor, residual: Tensor) -> int:
+        # The model's own logits are capped already, which in bf16 makes ties.
+        return int(logits.argmax() if self.architecture.logit_cap is None else self.readout.greedy(residual))
 
     def log_probs(self, prompt: Ids, then: Ids, variant: Variant, number: int) -> Tensor:
         """[vocabulary], from the model's own next-token logits. A hook may have masked some with -inf."""

@@ -14,8 +14,13 @@ from mechkit.models.architecture import Architecture
 from mechkit.models.tokens import Ids
 
 
+class _AsItStands(PlainEngine):
+    def _likeliest(self, logits: Tensor, residual: Tensor) -> int:
+        return int(logits.argmax())
+
+
 class Taken:
-    """Scores come from the model's own logits, since a hook may sit on the unembedding."""
+    """Scores and tokens come from the model's own logits, since a hook may sit on the unembedding."""
 
     def __init__(self, engine: Engine) -> None:
         self.model = engine.architecture.model
@@ -23,7 +28,7 @@ class Taken:
         self._kinds = {type(module) for module in self.model.modules()}
 
     def engine(self) -> PlainEngine:
-        return PlainEngine(Architecture.of(self.model), self._stop_tokens)
+        return _AsItStands(Architecture.of(self.model), self._stop_tokens)
 
     def logit_gaps(
         self, prompts: Sequence[Ids], pairs: Sequence[Sequence[Ids]], variants: Sequence[Variant]

@@ -29,6 +29,12 @@ def as_variants(variants: Sequence[Variant]) -> list[Variant]:
     return [as_variant(edits) for edits in as_list(variants, "variants")]
 
 
+def as_answers(answers: Sequence[Text | int]) -> list[Any]:
+    if not (listed := as_list(answers, "answers")):
+        raise InputError("answers is empty; give at least one")
+    return listed
+
+
 def as_pair(pair: tuple[Text, Text]) -> list[Text]:
     answers = [] if _is_single(pair) else list(pair)
     if len(answers) != 2:

@@ -38,10 +38,15 @@ class Lens:
 
     def among_top(self, residuals: Tensor, targets: Tensor, k: int = 10) -> Tensor:
         """[...]: whether `top` holds any of the ids `targets` [..., answers], padded with -1. Faster."""
-        import torch
-
-        ids = as_tensor(targets, "targets").to(self._subject.device, torch.long)
-        return self._read("among_top", residuals, ids, _count(k))
+        rows, given = self._checked(residuals), as_tensor(targets, "targets")
+        ids, vocabulary = given.long(), self._subject.shape.vocabulary
+        axes = list(zip(reversed(ids.shape[:-1]), reversed(rows.shape[:-1]), strict=False))
+        if not ids.numel() or not 1 <= ids.ndim <= rows.ndim or any(own not in (1, n) for own, n in axes):
+            expected = ", ".join([*map(str, rows.shape[:-1]), "answers"])
+            raise InputError(f"targets are {list(ids.shape)}; expected [{expected}]")
+        if ((ids != given) | (ids < -1) | (ids >= vocabulary)).any():
+            raise InputError(f"targets must be token ids from 0 to {vocabulary - 1}, padded with -1")
+        return self._read("among_top", rows, ids.to(rows.device), _count(k))
 
     def normed(self, residuals: Tensor) -> Tensor:
         """[..., width] after the final norm, in fp32. It is not cached."""
@@ -51,6 +56,8 @@ class Lens:
         rows = self._checked(residuals)
 
         def compute() -> dict[str, Tensor]:
+            if not rows.isfinite().all():  # A NaN would still rank some token first.
+                raise InputError("residuals hold numbers that are not finite; look at what made them")
             readout: Readout = self._subject._readout
             read: Callable[..., Tensor] = getattr(readout, method)
             return {"read": read(rows, *arguments) if rows.ndim > 1 else read(rows[None], *arguments)[0]}
@@ -58,10 +65,12 @@ class Lens:
         return self._subject._cached("lens", compute, method, rows, arguments)["read"].clone()
 
     def _checked(self, residuals: Tensor) -> Tensor:
+        import torch
+
         rows, width = as_tensor(residuals, "residuals"), self._subject.shape.width
         if rows.shape[-1:] != (width,) or not rows.numel():
             raise InputError(f"residuals are {list(rows.shape)}; expected [..., {width}]")
-        return rows.to(self._subject.device)
+        return rows.to(self._subject.device, torch.float32 if rows.dtype == torch.float64 else None)
 
 
 def _count(k: int) -> int:

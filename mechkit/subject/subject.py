@@ -17,7 +17,16 @@ from mechkit.models.shape import Shape, load_config, shape_of
 from mechkit.models.tokens import Ids, Tokens
 from mechkit.paths import as_text
 from mechkit.store.store import Store
-from mechkit.subject.arguments import Text, as_ids, as_length, as_list, as_pair, as_variant, as_variants
+from mechkit.subject.arguments import (
+    Text,
+    as_answers,
+    as_ids,
+    as_length,
+    as_list,
+    as_pair,
+    as_variant,
+    as_variants,
+)
 from mechkit.subject.lens import Lens
 from mechkit.subject.quiz import Quiz
 from mechkit.subject.shelf import Shelf
@@ -101,7 +110,10 @@ class Subject:
 
     def decode(self, ids: Sequence[int], *, special: bool = False) -> str:
         """The text of `ids`, with special tokens only if asked."""
-        return self._tokens.decode([as_indices(ids, "ids")], special=special)[0]
+        tokens, vocabulary = as_indices(ids, "ids"), self.shape.vocabulary
+        if not all(0 <= token < vocabulary for token in tokens):
+            raise InputError(f"ids holds {list(tokens)!r:.40}; give token ids from 0 to {vocabulary - 1}")
+        return self._tokens.decode([tokens], special=special)[0]
 
     # Running it.
 
@@ -160,8 +172,7 @@ class Subject:
         self, prompts: Sequence[Text], answers: Sequence[Text], variants: Sequence[Variant] = ((),)
     ) -> Tensor:
         """[prompts, variants, answers]: the log-probability that each whole answer comes next."""
-        if not (wanted := [self._answer(answer) for answer in as_list(answers, "answers")]):
-            raise InputError("answers is empty; give at least one")
+        wanted = [self._answer(answer) for answer in as_answers(answers)]
         return self._measured("log_probs", self._prompts(prompts), wanted, as_variants(variants))
 
     def generate(
@@ -186,7 +197,7 @@ class Subject:
             def settled(wanted: Expected, text: str, left: int) -> bool:
                 return wanted.settled_by(text) or self._speller.out_of_reach(wanted, text, left)
 
-            found = outcomes(self._engine, checked, self.decode, settled, bool(keep_prefix))
+            found = outcomes(self._engine, checked, self._tokens.decode, settled, bool(keep_prefix))
             return {str(number): each for number, each in enumerate(found)}
 
         found = self._cached("outcomes", compute, checked, bool(keep_prefix)) if checked else {}
@@ -332,7 +343,7 @@ class Subject:
         return ids
 
     def _single_tokens(self, answers: Sequence[Text | int]) -> list[int]:
-        found = [(answer, self._answer(answer)) for answer in as_list(answers, "answers")]
+        found = [(answer, self._answer(answer)) for answer in as_answers(answers)]
         for answer, ids in found:
             if len(ids) != 1:
                 raise InputError(
@@ -346,4 +357,8 @@ class Subject:
         prompts, expected = self._prompts(quiz.prompts), as_list(quiz.expected, "a quiz's expected answers")
         if len(expected) != len(prompts) or not all(isinstance(each, Expected) for each in expected):
             raise InputError(f"a quiz needs one Expected for each of its {len(prompts)} prompts")
+        for texts in (each.answers for each in expected):
+            # A lone text would be found by any of its letters, and an empty one anywhere.
+            if not (isinstance(texts, tuple) and texts and all(t and isinstance(t, str) for t in texts)):
+                raise InputError(f'Expected({texts!r:.40}) needs a tuple of texts, such as ("Paris",)')
         return Quiz(prompts, expected, as_variants(quiz.variants), as_length(quiz.max_new_tokens))

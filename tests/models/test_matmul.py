@@ -19,19 +19,23 @@ def test_the_product_equals_torchs_whatever_the_shape_and_strides(rows, biased):
         torch.testing.assert_close(matmul.linear(inputs, matrix, bias), expected, atol=2e-4, rtol=1e-5)
 
 
-@pytest.mark.parametrize(("limit", "copied"), [(2**20, True), (2**18, False)])
-def test_a_busy_weight_of_a_small_model_is_copied_and_gives_the_same_product(limit, copied, monkeypatch):
+@pytest.mark.parametrize(("limit", "copies"), [(2**20, 1), (2**18, 0)], ids=["small", "large"])
+def test_a_busy_layer_keeps_its_product_and_follows_its_weight_and_only_a_small_model_pays_for_a_copy(
+    limit, copies, monkeypatch
+):
     monkeypatch.setattr(matmul, "_MOST_COPIED_BYTES", limit)
+    made, reorder = [], torch.ops.mkldnn._reorder_linear_weight
+    monkeypatch.setattr(torch.ops.mkldnn, "_reorder_linear_weight", lambda w: made.append(w) or reorder(w))
     layers = nn.Sequential(nn.Linear(256, 256), nn.Linear(256, 256)).requires_grad_(False)
-    x, weight = torch.linspace(-1, 1, 9 * 256).view(9, 256), layers[0].weight
-    product = matmul.accelerable(layers)[layers[0]]
-    first = product(x)
-    assert product._arranged is weight
-    for _ in range(matmul._USES_BEFORE_COPYING):
-        torch.testing.assert_close(product(x), first)
-    assert (product._arranged is not weight) == copied
-    weight.mul_(2)
-    torch.testing.assert_close(product(x), layers[0](x), atol=1e-4, rtol=1e-5)
+    x, (busy, rare) = torch.linspace(-1, 1, 9 * 256).view(9, 256), layers
+    with matmul.accelerated(matmul.accelerable(layers)):
+        rare(x)
+        first = busy(x)
+        assert all(torch.equal(busy(x), first) for _ in range(100))
+        busy.weight.mul_(2)
+        changed = busy(x)
+    torch.testing.assert_close(changed, busy(x), atol=1e-4, rtol=1e-5)
+    assert len(made) == copies
 
 
 def test_gradients_still_flow():

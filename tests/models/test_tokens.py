@@ -1,8 +1,14 @@
 import string
+from types import SimpleNamespace
 
 import pytest
 from transformers import LlamaTokenizer
 
+from fixtures.framing import inputs
+from fixtures.framing.choices import Choices
+from fixtures.framing.testbed import answers
+from fixtures.steering.testbed import first_visible
+from mechkit import Study, Subject
 from mechkit.errors import CheckpointError, InputError
 from mechkit.models.checkpoint import resolve
 from mechkit.models.tokens import Tokens
@@ -71,18 +77,26 @@ def test_a_broken_or_absent_template_is_refused():
         rendered(None)
 
 
+def subject_with(tokens):
+    """A tokenizer alone, with no checkpoint behind it."""
+    subject = Subject("tokens", None, None)
+    subject._tokens, subject._shape = tokens, SimpleNamespace(vocabulary=len(tokens.tokenizer))
+    return subject
+
+
 def test_an_answer_neither_gains_nor_loses_a_space(tokens, mistral):
     assert pieces(mistral, mistral.raw("Yes")) == ["▁Yes"]  # Alone, it gains one.
     for each, space in ((tokens, "Ġ"), (mistral, "▁")):
         assert pieces(each, each.continuation(" Yes")) == [f"{space}Yes"]
         assert pieces(each, each.bare("Yes")) == ["Yes"]
         assert pieces(each, each.continuation(" 7")) == [space, "7"]
-        assert pieces(each, [each.first_visible(each.continuation(" 7"))]) == ["7"]
+        assert pieces(each, [first_visible(subject_with(each), each.continuation(" 7"))]) == ["7"]
 
 
 def test_the_template_says_whether_an_answer_needs_a_space(tokens, mistral):
-    assert tokens.chat_ends_in_whitespace()
-    assert not mistral.chat_ends_in_whitespace()
+    data, choices = inputs.Testbed(()), Choices(base_prompt="chat", answer_tokens="in_context")
+    found = [pieces(t, answers(Study(subject_with(t), data, choices, None))[0]) for t in (tokens, mistral)]
+    assert found == [["Yes"], ["▁Yes"]]
 
 
 @pytest.mark.parametrize(

@@ -91,5 +91,5 @@ def test_second(shift):
 
 def test_the_papers_fixtures_give_each_claim_its_own_record_of_the_saved_checkpoint(project, kit):
     project.write(WITH_THE_PAPERS)
-    outcome = project.run("-p", "fixtures.papers", "-p", "fixtures.framing", *kit.data)
+    outcome = project.run("-p", "fixtures.framing.plugin", "-p", "fixtures.steering.plugin", *kit.data)
     assert [row["verdict"] for row in outcome.report["claims"]] == ["holds"] * 2, outcome

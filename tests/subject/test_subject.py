@@ -5,33 +5,23 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from mechkit.studies import primitives
-from mechkit.studies.bench import Bench
-from mechkit.studies.specimen import Specimen
 from torch import nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from mechkit import AblateHeads, Add, ProjectOut, Replace, Subject
+from mechkit import AblateHeads, Add, ProjectOut, Replace
+from mechkit.engine import measures
 from mechkit.engine.blocks import Blocks
 from mechkit.engine.sites import Site
 from mechkit.errors import CheckpointError, InputError
 from mechkit.models import loading
-from mechkit.models.devices import Placement
 from mechkit.models.readout import Readout
-from mechkit.store.store import Store
 from tests.models.helpers import edit_json
 from tests.models.test_adapters import save_adapter
+from tests.subject.helpers import PROMPTS, SITE, VECTOR, close, stored, subject_of
 from tests.tiny import save_tiny
 
-PROMPTS = [(20, 21, 22, 23), (30, 31), (40, 41, 42)]
 PAIR = [((50,), (51,))]
 LONG_PAIRS = [((50, 52, 54), (51,)), ((60,), (61, 62)), ((70, 71), (70, 72))]
-SITE = "resid_post.1"
-VECTOR = torch.linspace(-1, 1, 32)
-
-
-def specimen_of(folder, cache):
-    return Specimen(str(folder), Bench(Store(cache), Placement("cpu", "float32")))
 
 
 def plain_model(folder):
@@ -50,22 +40,10 @@ def plain_gaps(model, pairs, prompts=PROMPTS):
     return torch.stack(gaps)[:, None]
 
 
-def close(ours, theirs):
-    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
-
-
-def stored(cache):
-    return sorted(cache.rglob("*.safetensors"))
-
-
-@pytest.fixture
-def specimen(llama, tmp_path):
-    return specimen_of(llama, tmp_path / "cache")
-
-
 @pytest.fixture(scope="module")
-def subject(llama, tmp_path_factory):
-    return Subject(specimen_of(llama, tmp_path_factory.mktemp("cache")))
+def unchanged(llama, tmp_path_factory):
+    """For tests that never take its model."""
+    return subject_of(llama, tmp_path_factory.mktemp("cache"))
 
 
 def double(module, args, output):
@@ -89,8 +67,8 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
-def test_a_taken_model_is_run_as_it_stands_and_leaves_no_trace(llama, specimen, tmp_path, change):
-    subject, theirs = Subject(specimen), plain_model(llama)
+def test_a_taken_model_is_run_as_it_stands_and_leaves_no_trace(llama, subject, tmp_path, change):
+    theirs = plain_model(llama)
     clean, clean_long = plain_gaps(theirs, PAIR), plain_gaps(theirs, LONG_PAIRS)
     close(subject.logit_gaps(PROMPTS, PAIR), clean)
     model, before = subject.model, stored(tmp_path)
@@ -105,12 +83,12 @@ def test_a_taken_model_is_run_as_it_stands_and_leaves_no_trace(llama, specimen, 
     assert subject.model is model
     assert stored(tmp_path) == before
 
-    close(Subject(specimen).logit_gaps(PROMPTS, LONG_PAIRS), clean_long)
-    assert torch.equal(Subject(specimen).model.lm_head.weight, plain_model(llama).lm_head.weight)
+    with subject._lent():  # As to the next test.
+        close(subject.logit_gaps(PROMPTS, LONG_PAIRS), clean_long)
+        assert torch.equal(subject.model.lm_head.weight, plain_model(llama).lm_head.weight)
 
 
-def test_weights_are_read_from_a_taken_model_at_each_call(specimen):
-    subject = Subject(specimen)
+def test_weights_are_read_from_a_taken_model_at_each_call(subject):
     rows, heads = subject.unembedding([50], norm_gain=True), subject.head_projections(PROMPTS, VECTOR)
     subject.model.model.norm.weight.data *= 2
     subject.model.model.layers[3].self_attn.o_proj.weight.data *= -1
@@ -121,15 +99,15 @@ def test_weights_are_read_from_a_taken_model_at_each_call(specimen):
         subject.unembedding([50])
 
 
-def test_edits_give_the_same_on_a_taken_model(specimen):
-    subject, variants = Subject(specimen), [[], [Add(SITE, VECTOR * torch.arange(3)[:, None])]]
+def test_edits_give_the_same_on_a_taken_model(subject):
+    variants = [[], [Add(SITE, VECTOR * torch.arange(3)[:, None])]]
     fast = subject.logit_gaps(PROMPTS, LONG_PAIRS, variants)
     assert subject.model
     assert not torch.allclose(fast[:, 0], fast[:, 1])
     close(subject.logit_gaps(PROMPTS, LONG_PAIRS, variants), fast)
 
 
-def test_process_wide_hooks_and_autocast_do_not_reach_the_cache(llama, specimen):
+def test_process_wide_hooks_and_autocast_do_not_reach_the_cache(llama, subject):
     clean, calls = plain_gaps(plain_model(llama), PAIR), []
 
     def spoil(module, args, output):
@@ -137,25 +115,28 @@ def test_process_wide_hooks_and_autocast_do_not_reach_the_cache(llama, specimen)
         return 2 * output if isinstance(module, nn.Linear) else None
 
     with nn.modules.module.register_module_forward_hook(spoil), torch.autocast("cpu"):
-        close(Subject(specimen).logit_gaps(PROMPTS, PAIR), clean)
+        close(subject.logit_gaps(PROMPTS, PAIR), clean)
         assert not calls
         assert nn.Linear(1, 1)(torch.ones(1)).dtype == torch.bfloat16
         assert calls
 
 
-def test_what_a_checkpoints_own_code_may_have_computed_is_kept_apart(specimen):
-    untrusted = specimen.key("step")
-    specimen.bench.trusted = True
-    assert specimen.key("step") != untrusted
+def test_what_a_checkpoints_own_code_may_have_computed_is_kept_apart(llama, tmp_path):
+    loads = []
+    for trusted in (False, True, False):
+        subject = subject_of(llama, tmp_path, trusted=trusted)
+        subject.logit_gaps(PROMPTS, PAIR)
+        loads.append(subject._slot.model_loads)
+    assert loads == [1, 1, 0]
 
 
-def test_results_are_the_callers_own(subject):
+def test_results_are_the_callers_own(unchanged):
     calls = [
-        lambda: subject.activations(PROMPTS, [SITE])[SITE],
-        lambda: subject.activations(PROMPTS, ["heads"])["heads"],
-        lambda: subject.logit_gaps(PROMPTS, PAIR),
-        lambda: subject.unembedding([50]),
-        lambda: subject.head_projections(PROMPTS, VECTOR),
+        lambda: unchanged.activations(PROMPTS, [SITE])[SITE],
+        lambda: unchanged.activations(PROMPTS, ["heads"])["heads"],
+        lambda: unchanged.logit_gaps(PROMPTS, PAIR),
+        lambda: unchanged.unembedding([50]),
+        lambda: unchanged.head_projections(PROMPTS, VECTOR),
     ]
     for call in calls:
         first = call().clone()
@@ -175,7 +156,7 @@ def test_overwritten_weights_are_never_cached_as_the_old_ones(
     llama, retrained, tmp_path, monkeypatch, moment
 ):
     folder = shutil.copytree(llama, tmp_path / "model")
-    specimen, load, run = specimen_of(folder, tmp_path / "cache"), loading.load_model, Blocks.run
+    subject, load, run = subject_of(folder, tmp_path / "cache"), loading.load_model, Blocks.run
 
     def overwrite(source=retrained):
         shutil.copyfile(source / "model.safetensors", folder / "model.safetensors")
@@ -190,7 +171,7 @@ def test_overwritten_weights_are_never_cached_as_the_old_ones(
         (folder / "model.safetensors").write_bytes(b"")  # As a trainer begins to save.
         return run(*arguments)
 
-    _ = specimen.engine if moment in ("after loading", "running") else specimen.tokens
+    _ = subject._engine if moment in ("after loading", "running") else subject._tokens
     with monkeypatch.context() as patch:
         if moment in ("while loading", "and back"):
             patch.setattr(loading, "load_model", load_the_new)
@@ -199,9 +180,9 @@ def test_overwritten_weights_are_never_cached_as_the_old_ones(
         else:
             overwrite()
         with pytest.raises(CheckpointError, match=r"model\.safetensors changed during the run"):
-            Subject(specimen).logit_gaps(PROMPTS, PAIR)
+            subject.logit_gaps(PROMPTS, PAIR)
     overwrite(llama)
-    again = Subject(specimen_of(folder, tmp_path / "cache"))
+    again = subject_of(folder, tmp_path / "cache")
     close(again.logit_gaps(PROMPTS, PAIR), plain_gaps(plain_model(llama), PAIR))
 
 
@@ -209,25 +190,25 @@ def test_overwritten_weights_are_never_cached_as_the_old_ones(
 @pytest.mark.parametrize("file", ["model/config.json", "model/tokenizer.json", "lora/adapter_config.json"])
 def test_nothing_is_read_from_other_files_than_were_digested(llama, tmp_path, file):
     save_adapter(shutil.copytree(llama, tmp_path / "model"), tmp_path / "lora")
-    specimen = specimen_of(tmp_path / "lora", tmp_path / "cache")
-    assert specimen.checkpoint
+    subject = subject_of(tmp_path / "lora", tmp_path / "cache")
+    assert subject._checkpoint
     edit_json(tmp_path / file)
-    for part in ("shape", "tokens", "vocabulary_digest", "engine"):
+    for part in ("shape", "_tokens", "_vocabulary_digest", "_engine"):
         with pytest.raises(CheckpointError, match="changed during the run"):
-            getattr(specimen, part)
+            getattr(subject, part)
     assert not list((tmp_path / "cache").rglob("*.json"))
 
 
 def test_a_trainers_logs_do_not_stop_a_run(llama, tmp_path):
-    specimen = specimen_of(shutil.copytree(llama, tmp_path / "model"), tmp_path / "cache")
-    assert specimen.engine
+    subject = subject_of(shutil.copytree(llama, tmp_path / "model"), tmp_path / "cache")
+    assert subject._engine
     (tmp_path / "model/trainer_state.json").write_text("{}")
-    close(Subject(specimen).logit_gaps(PROMPTS, PAIR), plain_gaps(plain_model(llama), PAIR))
+    close(subject.logit_gaps(PROMPTS, PAIR), plain_gaps(plain_model(llama), PAIR))
 
 
 def test_a_taken_model_keeps_its_weights_when_their_file_is_overwritten(llama, retrained, tmp_path):
     folder = shutil.copytree(llama, tmp_path / "model")
-    model = Subject(specimen_of(folder, tmp_path / "cache")).model
+    model = subject_of(folder, tmp_path / "cache").model
     shutil.copyfile(retrained / "model.safetensors", folder / "model.safetensors")
     close(plain_gaps(model, PAIR), plain_gaps(plain_model(llama), PAIR))
 
@@ -237,9 +218,9 @@ def own_pairs(count):
     return prompts, [((100 + n, 30, 31)[: 1 + n % 3], (150 + n, 32)) for n in range(count)]
 
 
-def test_each_prompts_own_answers_take_work_in_proportion(llama, specimen, monkeypatch):
+def test_each_prompts_own_answers_take_work_in_proportion(llama, subject, monkeypatch):
     work, run, logits = [], Blocks.run, Readout.logits
-    assert specimen.engine
+    assert subject._engine
 
     def counted_run(blocks, layer, *parts):
         work[-1] += [1, sum(len(part.hidden) for part in parts), 0]
@@ -254,17 +235,17 @@ def test_each_prompts_own_answers_take_work_in_proportion(llama, specimen, monke
     for count in (12, 48):
         prompts, pairs = own_pairs(count)
         work.append(np.zeros(3))
-        close(Subject(specimen).logit_gaps(prompts, pairs), plain_gaps(plain_model(llama), pairs, prompts))
+        close(subject.logit_gaps(prompts, pairs), plain_gaps(plain_model(llama), pairs, prompts))
     passes, rows, unembedded = work[1] / work[0]
     assert passes < 2
     assert max(rows, unembedded) <= 4
 
 
-def test_many_variants_are_scored_a_few_at_a_time(subject, monkeypatch):
+def test_many_variants_are_scored_a_few_at_a_time(unchanged, monkeypatch):
     variants = [[Add(SITE, VECTOR, scale)] for scale in range(5)]
-    alone = torch.cat([subject.logit_gaps(PROMPTS, LONG_PAIRS, [variant]) for variant in variants], dim=1)
-    monkeypatch.setattr(primitives, "_RESIDUALS_AT_ONCE", 18)
-    close(subject.logit_gaps(PROMPTS, LONG_PAIRS, variants), alone)
+    alone = torch.cat([unchanged.logit_gaps(PROMPTS, LONG_PAIRS, [variant]) for variant in variants], dim=1)
+    monkeypatch.setattr(measures, "_RESIDUALS_AT_ONCE", 18)
+    close(unchanged.logit_gaps(PROMPTS, LONG_PAIRS, variants), alone)
 
 
 @pytest.mark.parametrize(
@@ -277,7 +258,7 @@ def test_many_variants_are_scored_a_few_at_a_time(subject, monkeypatch):
     ],
     ids=["numpy", "lists", "rows", "scalars"],
 )
-def test_numbers_may_come_in_any_container(subject, array, number, indices):
+def test_numbers_may_come_in_any_container(unchanged, array, number, indices):
     def measured(array, number, indices):
         variants = [
             [Add(Site("resid_post", np.int64(1)), array(VECTOR), number(2), np.True_)],
@@ -287,19 +268,19 @@ def test_numbers_may_come_in_any_container(subject, array, number, indices):
         ]
         prompts = [indices(list(prompt)) for prompt in PROMPTS]
         return [
-            subject.logit_gaps(prompts, [(indices([50]), number(51))], iter(variants)),
-            subject.activations(prompts, np.array([SITE]), variants[0])[SITE],
-            subject.head_projections(prompts, array(VECTOR), post_norm=np.False_),
-            subject.unembedding(indices([50, 51])),
+            unchanged.logit_gaps(prompts, [(indices([50]), number(51))], iter(variants)),
+            unchanged.activations(prompts, np.array([SITE]), variants[0])[SITE],
+            unchanged.head_projections(prompts, array(VECTOR), post_norm=np.False_),
+            unchanged.unembedding(indices([50, 51])),
         ]
 
     close(measured(array, number, indices), measured(torch.clone, int, list))
 
 
-def test_texts_may_come_in_an_array(llama, subject):
+def test_texts_may_come_in_an_array(llama, unchanged):
     ids = [AutoTokenizer.from_pretrained(llama)(text, add_special_tokens=False).input_ids for text in "ab"]
     answers = [(" Yes", " No")]
-    close(subject.logit_gaps(np.array(["a", "b"]), np.array(answers)), subject.logit_gaps(ids, answers))
+    close(unchanged.logit_gaps(np.array(["a", "b"]), np.array(answers)), unchanged.logit_gaps(ids, answers))
 
 
 @pytest.mark.parametrize(
@@ -323,9 +304,9 @@ def test_texts_may_come_in_an_array(llama, subject):
         (lambda s: s.unembedding("ab"), "must be a list"),
     ],
 )
-def test_what_would_give_a_wrong_number_is_refused(subject, call, cause):
+def test_what_would_give_a_wrong_number_is_refused(unchanged, call, cause):
     with pytest.raises(InputError, match=cause):
-        call(subject)
+        call(unchanged)
 
 
 @pytest.mark.parametrize(("rank", "width"), [(1, 2), (1, 32), (4, 32), (64, 2560)])
