@@ -14,9 +14,9 @@ from transformers import AutoModelForCausalLM
 
 from fixtures.checkpoints import FRAMING
 from fixtures.framing import release
+from tests.fixtures import material
 from tests.harness import ROOT, run_in
 from tests.models.mock_hub import MockHub, client_environment
-from tests.studies import material
 from tests.tiny import save_tiny
 
 REPOS = [entry.name for entry in FRAMING if entry.family == "gemma3"]

@@ -3,21 +3,22 @@
 import pytest
 
 from fixtures.checkpoints import FRAMING, STEERING, published_checkpoint
-from tests.harness import run_claims
+from tests.plugin.helpers import run_claims
 
 FAMILIES = {entry.name: entry.family for entry in FRAMING + STEERING}
 
 
 @pytest.fixture(scope="module")
 def rows(tmp_path_factory):
-    outcome = run_claims(tmp_path_factory.mktemp("run"), "--claims-published", "-p", "tests.plugin.undrawn")
+    few = "writers-beyond-null or it-shift-positive or pt-shift-null or rarely-destructive"
+    outcome = run_claims(tmp_path_factory.mktemp("run"), "--claims-published", "-k", few)
     return outcome.report["run"]["subjects"], outcome.report["claims"]
 
 
 def test_each_paper_makes_claims_about_its_own_checkpoints(rows):
     def asked(beginning):
         chosen = [row for row in rows[1] if row["id"].startswith(beginning)]
-        return {name for row in chosen for name in row.get("checkpoints") or [row["subject"]]} & {*FAMILIES}
+        return {name for row in chosen for name in row.get("pool") or [row["subject"]]}
 
     assert {FAMILIES[name] for name in asked("steering.")} == {"gemma2", "llama31", "mistral"}
     assert asked("framing.writers-beyond-null") == {"google/gemma-3-4b-it"}
