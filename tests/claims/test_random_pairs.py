@@ -37,7 +37,7 @@ def report(request, data, tmp_path_factory):
     tuned, base = save_pair(request.param, folder)
     models = f"--claims-model={tuned}", f"--claims-base={base}"
     outcome = run_claims(folder, *models, *data, "--claims-profile=quick", *UNDRAWN)
-    assert outcome.code == 0, outcome
+    assert outcome.code == 1, outcome  # Claims fail.
     return load_report(folder / "report")
 
 
