@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Iterator
 
+from huggingface_hub import constants
 from huggingface_hub import errors as hub_errors
 
 from mechkit.errors import CheckpointError
@@ -22,12 +23,15 @@ def hub_errors_explained(name: str) -> Iterator[None]:
     logger = logging.getLogger("huggingface_hub")
     level = logger.level
     logger.setLevel(logging.ERROR)
+    # With telemetry on, the client asks the hub for more than the checkpoint's files.
+    untracked, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
     try:
         yield
     except Exception as error:
         raise CheckpointError(f"{name}: {_explain(error, name.partition('@')[0])}") from None
     finally:
         logger.setLevel(level)
+        constants.HF_HUB_DISABLE_TELEMETRY = untracked
 
 
 def is_unreachable(error: BaseException) -> bool:

@@ -39,7 +39,7 @@ class Check:
         """On random weights, so a claim that fails is no fault, but an error is."""
         from tests.tiny import save_tiny
 
-        options = {"num_hidden_layers": 6, "num_attention_heads": 8}
+        options = {"num_attention_heads": 8}  # Enough for the head ablation.
         tuned = save_tiny("gemma3", self.folder / "tuned", **options)
         base = save_tiny("gemma3", self.folder / "base", seed=1, chat=False, **options)
         settings = {
