@@ -25,9 +25,9 @@ def run(folder, report, *words):
     return outcome
 
 
-def audit(folder, report, names, keywords):
+def audit(folder, report, names, keywords, *more):
     data = ["--triplets=triplets.csv", "--tasks=tasks.csv", "--device=cpu", "-p", "tests.plugin.undrawn"]
-    return run(folder, report, "audit", *names, *data, "-k", keywords)
+    return run(folder, report, "audit", *names, *data, "-k", keywords, *more)
 
 
 def merge(folder, reports, *words):
@@ -41,14 +41,19 @@ def merge(folder, reports, *words):
 
 
 @pytest.mark.parametrize(
-    "keywords",
-    [f"it-shift-positive or morphology-strong or {ACROSS}", ACROSS, "it-shift-positive"],
+    ("keywords", "options"),
+    [
+        # Random weights pass few gates, and a pool that is left empty has nothing to judge again.
+        (f"it-shift-positive or morphology-strong or {ACROSS}", ["--ungated"]),
+        (ACROSS, []),
+        ("it-shift-positive", []),
+    ],
     ids=["both kinds", "only across checkpoints", "none across checkpoints"],
 )
-def test_merged_shards_equal_one_run(folder, keywords):
+def test_merged_shards_equal_one_run(folder, keywords, options):
     for number, names in enumerate(SHARDS):
-        assert audit(folder, f"shard-{number}", names, keywords).report
-    whole = audit(folder, "whole", [name for names in SHARDS for name in names], keywords).report
+        assert audit(folder, f"shard-{number}", names, keywords, *options).report
+    whole = audit(folder, "whole", [name for names in SHARDS for name in names], keywords, *options).report
     merged = merge(folder, ["shard-0", "shard-1/claims.json"])
 
     assert merged.code == 0, merged
@@ -58,6 +63,8 @@ def test_merged_shards_equal_one_run(folder, keywords):
         assert merged.report["run"][field] == whole["run"][field], field
     if ACROSS in keywords:
         assert merged.row("framing.replicates-across-families")["n"] == 3
+    if options:
+        assert merged.row("steering.sand-exists")["verdict"] in ("holds", "fails")
 
 
 def test_a_shard_that_could_not_load_its_checkpoint_leaves_no_verdict_across_checkpoints(folder):
