@@ -22,6 +22,8 @@ def is_met(gate: Gate, row: Result) -> bool:
 
 def why_unmet(gate: Gate, row: Result) -> str:
     needs = f"it presupposes {gate.name}, and " if gate.name else ""
+    if row.verdict == "error":
+        return f"{needs}the gate {gate.claim} is in error"
     if row.verdict not in JUDGED:
         return f"{needs}the gate {gate.claim} was not judged: {row.reason}"
     miss = "fails" if gate.interval_above is None else f"has no interval above {gate.interval_above:g}"

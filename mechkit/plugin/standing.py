@@ -178,10 +178,10 @@ class _Case:
         where = (
             "" if row.subject in (self._subject, ALL) else f" on {self._names.get(row.subject, row.subject)}"
         )
-        if row.verdict not in JUDGED:
-            return _sentence(
-                f"{row.id} is {'n/a' if row.verdict == 'n/a' else 'in error'}{where}: {row.reason}", False
-            )
+        if row.verdict == "error":  # The report tells each cause once, apart from the theses.
+            return f"{row.id} is in error{where}."
+        if row.verdict == "n/a":
+            return _sentence(f"{row.id} is n/a{where}: {row.reason}", False)
         deciding = (
             [c for c in row.checks if not c.holds] or [c for c in row.checks if c.marginal] or row.checks
         )

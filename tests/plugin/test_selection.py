@@ -20,6 +20,10 @@ def groups(tests):
     return {group for group, _, _ in tests}
 
 
+def controls(tests):
+    return {name for group, name, _ in tests if group == "controls"}
+
+
 def subjects(tests):
     return {subject for _, _, subject in tests} - {"all"}
 
@@ -30,7 +34,8 @@ def gemma3(tmp_path_factory):
 
 
 def test_a_family_gives_its_checkpoints_with_the_claims_made_about_each(gemma3):
-    assert (subjects(gemma3), groups(gemma3)) == (GEMMA3, {"framing"})
+    assert (subjects(gemma3), groups(gemma3)) == (GEMMA3, {"framing", "controls"})
+    assert controls(gemma3) == {"test_alignment_beats_chance"}  # A gate.
     assert ("framing", "test_tuned_shift_is_positive", "google/gemma-3-12b-it") in gemma3
     assert {s for _, name, s in gemma3 if name == "test_every_source_shifts"} == {"google/gemma-3-4b-it"}
 
@@ -42,7 +47,8 @@ def test_controls_join_a_family_when_named(tmp_path, gemma3):
 
 def test_a_negated_family_only_narrows_the_claims_of_the_default_pair(tmp_path):
     tests = collect(tmp_path, "-m", "not gemma3")
-    assert (subjects(tests), groups(tests)) == ({DEFAULT_MODEL, DEFAULT_BASE}, {"steering"})
+    assert (subjects(tests), groups(tests)) == ({DEFAULT_MODEL, DEFAULT_BASE}, {"steering", "controls"})
+    assert controls(tests) == {"test_vectors_beat_noise", "test_lens_beats_chance"}  # The gates.
 
 
 def test_a_family_puts_its_claims_to_a_named_model(tmp_path, kit, gemma3):

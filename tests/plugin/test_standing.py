@@ -42,7 +42,7 @@ def judged(*rows, scopes=None, **run):
         ("holds", "holds", "too small", "inconclusive", "Ten cells would settle it"),
         ("holds", "holds marginally", "absent", "untestable", "there is none"),
         ("holds", "holds", None, "untestable", "needs a.two, which this run did not select"),
-        ("holds", "holds", "error", "untestable", "NaN"),
+        ("holds", "holds", "error", "untestable", "is in error"),
     ],
 )
 def test_the_standing_follows_from_the_verdicts(gate, one, two, standing, said):

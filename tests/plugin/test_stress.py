@@ -29,7 +29,9 @@ def test_only_the_variations_that_can_affect_a_claim_are_tried(runs):
 def test_a_claim_is_fragile_if_a_variation_flips_it_and_else_robust(runs):
     rows = runs[1].report["claims"]
     for row in rows:
-        flips = [name for name, run in row["stress"].items() if run["verdict"] != row["verdict"]]
+        # A variation that shuts the claim's gate gives it no verdict.
+        judged = {name: run for name, run in row["stress"].items() if not run["gate_unmet"]}
+        flips = [name for name, run in judged.items() if run["verdict"] != row["verdict"]]
         assert row["robustness"] == ("fragile" if flips else "robust")
         assert all(name in runs[1].output for name in flips)
     assert {row["robustness"] for row in rows} == {"robust", "fragile"}
