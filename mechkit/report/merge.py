@@ -71,7 +71,9 @@ def _part_of_a_pool(result: Result, shard: Report) -> Result:
     """What stays true of a claim across checkpoints when the pool grows."""
     # Notes on a measurement also stand on one checkpoint's claims. Any other describes this shard's pool.
     on_measurements = {note for row in shard.claims if row.subject != ALL for note in row.notes}
-    notes = [note for note in result.notes if note in on_measurements]
+    # So does one on an unmet gate, which reads the same on a shard's only checkpoint.
+    on_gates = {note for note in result.notes for unmet in result.unmet if unmet.gate in note}
+    notes = [note for note in result.notes if note in on_measurements - on_gates]
     # `pool` is optional in the format; without it, take every checkpoint with tables of the claim's study.
     tables = [name for name in shard.tables if name.partition(".")[0] == result.id.partition(".")[0]]
     measured = [s.name for s in shard.run.subjects if any(shard.rows(table, s.name) for table in tables)]
