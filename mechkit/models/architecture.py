@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from mechkit.errors import CheckpointError
 
 FAST = frozenset({"llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text"})
-VISION_PARTS = ("vision_tower", "multi_modal_projector")
 
 _ATTENTION = ("self_attn", "attn", "attention", "self_attention")
 _OUTPUT_PROJECTION = ("o_proj", "c_proj", "dense", "out_proj")
@@ -129,10 +128,3 @@ class Architecture:
 def attention_implementation(config: Any) -> str | None:
     """The implementation to load with: fused attention silently drops Gemma-2's soft-cap."""
     return "eager" if getattr(config.get_text_config(), "attn_logit_softcapping", None) else None
-
-
-def drop_vision(model: nn.Module) -> None:
-    for module in list(model.modules()):
-        for name in VISION_PARTS:
-            if isinstance(getattr(module, name, None), nn.Module) and name in module._modules:
-                setattr(module, name, None)

@@ -13,11 +13,12 @@ from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
 from mechkit.errors import CheckpointError
-from mechkit.models.architecture import VISION_PARTS, attention_implementation, drop_vision
+from mechkit.models.architecture import attention_implementation
 from mechkit.models.checkpoint import Checkpoint
+from mechkit.models.config import load_config, unreadable
 from mechkit.models.devices import Placement, free_bytes
-from mechkit.models.shape import load_config, unreadable
 
+VISION_PARTS = ("vision_tower", "multi_modal_projector")
 # The rest of a GPU is for activations.
 _WEIGHT_SHARE = 0.85
 _BLOCK_WEIGHT = re.compile(r"\b(layers|h|blocks)\.\d+\..*(\.weight|proj\.bias)$")
@@ -58,6 +59,13 @@ def load_model(checkpoint: Checkpoint, placement: Placement) -> Any:
         _spread(model, **options)
     drop_vision(model)
     return model.eval().requires_grad_(False)
+
+
+def drop_vision(model: torch.nn.Module) -> None:
+    for module in list(model.modules()):
+        for name in VISION_PARTS:
+            if isinstance(getattr(module, name, None), torch.nn.Module) and name in module._modules:
+                setattr(module, name, None)
 
 
 def device_options(placement: Placement, weight_bytes: int) -> dict[str, Any]:

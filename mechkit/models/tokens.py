@@ -8,7 +8,7 @@ from typing import Any
 
 from mechkit.errors import CheckpointError, InputError
 from mechkit.models.checkpoint import Checkpoint
-from mechkit.models.shape import unreadable
+from mechkit.models.config import unreadable
 from mechkit.store.digest import digest
 
 Ids = tuple[int, ...]

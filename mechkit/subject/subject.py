@@ -13,7 +13,8 @@ from mechkit.errors import InputError, MechkitError
 from mechkit.methods.matching import Expected
 from mechkit.methods.spelling import Speller
 from mechkit.models.checkpoint import Checkpoint, resolve
-from mechkit.models.shape import Shape, load_config, shape_of
+from mechkit.models.config import load_config
+from mechkit.models.shape import Shape, shape_of
 from mechkit.models.tokens import Ids, Tokens
 from mechkit.paths import as_text
 from mechkit.store.store import Store

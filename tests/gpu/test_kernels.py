@@ -12,8 +12,8 @@ from transformers.integrations import hub_kernels
 
 from mechkit.errors import CheckpointError
 from mechkit.models.checkpoint import resolve
+from mechkit.models.config import load_config
 from mechkit.models.hub_errors import hub_errors_explained
-from mechkit.models.shape import load_config
 from tests.engine.helpers import start
 from tests.gpu.pretend import pretend
 from tests.models.helpers import edit_json, load, refusal

@@ -7,7 +7,8 @@ from transformers import AutoModelForImageTextToText
 
 from mechkit.errors import CheckpointError
 from mechkit.models.checkpoint import resolve
-from mechkit.models.shape import Shape, load_config, shape_of
+from mechkit.models.config import load_config
+from mechkit.models.shape import Shape, shape_of
 from tests.models.helpers import edit_json, edit_weights, load, refusal
 from tests.tiny import save_tiny
 
