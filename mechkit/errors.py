@@ -31,6 +31,12 @@ class NotApplicable(Exception):
         self.settled_by = settled_by
 
 
+def overflow() -> NumericalError:
+    return NumericalError(
+        "the model's activations are NaN or overflowed; check its weights, or pass --claims-dtype=float32"
+    )
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """On the host or on any device. Only CUDA has an error of its own for it."""
     said = "can't allocate memory" in str(error) or "out of memory" in str(error)

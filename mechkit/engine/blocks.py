@@ -6,38 +6,16 @@ belongs to which prompt, and transformers lets us register that function; no cac
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
-from transformers import AttentionInterface
+from torch import Tensor
 
+from mechkit.engine.attention import IMPLEMENTATION, Attend, AttentionInputs, attending
+from mechkit.engine.block_calls import BlockCalls
 from mechkit.models.architecture import Architecture
 from mechkit.models.matmul import accelerable, accelerated, spare_rows
-
-_IMPLEMENTATION = "mechkit_shared_prefix"
-
-
-class AttentionInputs(NamedTuple):
-    query: Tensor
-    """[tokens, heads, head size], rotated."""
-    key: Tensor
-    """[tokens, key-value heads, head size], rotated."""
-    value: Tensor
-    """[tokens, key-value heads, head size]"""
-    scale: float
-    window: int | None
-    """A token sees itself and the `window - 1` before it."""
-    cap: float | None
-    """Soft-cap of the attention scores."""
-
-    def of_tokens(self, span: slice) -> "AttentionInputs":
-        return self._replace(query=self.query[span], key=self.key[span], value=self.value[span])
-
-
-Attend = Callable[[AttentionInputs], Tensor]
-"""Returns [tokens, heads, head size]."""
 
 
 class Stream(NamedTuple):
@@ -45,26 +23,28 @@ class Stream(NamedTuple):
 
     hidden: Tensor
     """[tokens, width]"""
-    rotary: tuple[Tensor, Tensor]
-    """Cosine and sine, both [tokens, head size]."""
+    extras: Sequence[Tensor]
+    """What else the block takes for each token, such as rotary angles: all [tokens, ...]."""
     attend: Attend
 
 
 class Blocks:
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture
-        self._blocks = list(architecture.blocks)
         self._linear_layers = accelerable(architecture.blocks)
+        with self.active(), torch.no_grad():
+            self._calls = BlockCalls(architecture)
+        self.embed = self._calls.embed
 
     def __len__(self) -> int:
-        return len(self._blocks)
+        return len(self.architecture.layouts)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        """`run` works inside this; outside, the model is as transformers made it."""
+        """`embed` and `run` work inside this; outside, the model is as transformers made it."""
         config = self.architecture.config
         own = config._attn_implementation
-        config._attn_implementation = _IMPLEMENTATION
+        config._attn_implementation = IMPLEMENTATION
         try:
             with accelerated(self._linear_layers):
                 yield
@@ -81,37 +61,19 @@ class Blocks:
         # Padding here spares each of the block's products its own.
         spare = spare_rows(bounds[-1]) if self._linear_layers else 0
 
-        def joined(tensors: list[Tensor]) -> Tensor:
+        def joined(tensors: Sequence[Tensor]) -> Tensor:
             if spare:
                 tensors = [*tensors, tensors[0].new_zeros(spare, *tensors[0].shape[1:])]
-            return tensors[0] if len(tensors) == 1 else torch.cat(tensors)
+            return tensors[0] if len(tensors) == 1 else torch.cat(list(tensors))
 
         def attend(inputs: AttentionInputs) -> Tensor:
             backwards = zip(reversed(parts), reversed(spans), strict=True)
             return joined([part.attend(inputs.of_tokens(span)) for part, span in backwards][::-1])
 
-        hidden = joined([part.hidden for part in parts])
-        rotary = tuple(joined([part.rotary[n] for part in parts])[None] for n in range(2))
-        output = self._blocks[layer](hidden[None], position_embeddings=rotary, mechkit_attend=attend)
-        result = (output[0] if isinstance(output, tuple) else output)[0].to(hidden.device)
+        extras = [joined(same) for same in zip(*(part.extras for part in parts), strict=True)]
+        earlier = attending.set(attend)
+        try:
+            result = self._calls.run(layer, joined([part.hidden for part in parts]), extras)
+        finally:
+            attending.reset(earlier)
         return [result[span] for span in spans]
-
-
-def _attention(
-    module: nn.Module,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: None,
-    *,
-    mechkit_attend: Attend,
-    scaling: float,
-    sliding_window: int | None = None,
-    softcap: float | None = None,
-    **_: Any,
-) -> tuple[Tensor, None]:
-    query, key, value = (x[0].transpose(0, 1) for x in (query, key, value))
-    return mechkit_attend(AttentionInputs(query, key, value, scaling, sliding_window, softcap))[None], None
-
-
-AttentionInterface.register(_IMPLEMENTATION, _attention)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mechkit.engine.blocks import AttentionInputs
+from mechkit.engine.attention import AttentionInputs
 
 
 class PrefixView(NamedTuple):
@@ -64,10 +64,13 @@ def attend_to_prefix_and_self(
     shared_scores += torch.where(hidden, -torch.inf, 0.0)[:, None, None]
     # Many tiny matrix products are slower than a broadcast sum.
     own_scores = _capped(torch.stack([(query * key[:, :, None]).sum(-1) for key in own_keys], -1), inputs.cap)
+    if inputs.sinks is not None:
+        sinks = inputs.sinks.float().view(kv_heads, -1, 1).expand(len(query), -1, -1, -1)
+        own_scores = torch.cat([own_scores, sinks], dim=-1)
     weights = torch.cat([shared_scores, grid.arranged(own_scores)], dim=-1).softmax(-1)
 
     mixed = grid.as_rows(weights[..., :positions].to(prefix.value.dtype) @ prefix.value).float()
-    on_own = grid.as_rows(weights[..., positions:].contiguous())
+    on_own = grid.as_rows(weights[..., positions : positions + len(own_values)].contiguous())
     for weight, value in zip(on_own.split(1, dim=-1), own_values, strict=True):
         mixed.addcmul_(weight, value[:, :, None])
     return mixed.flatten(1, 2).to(inputs.value.dtype)

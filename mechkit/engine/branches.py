@@ -12,7 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mechkit.engine.blocks import AttentionInputs, Blocks, Stream
+from mechkit.engine.attention import AttentionInputs
+from mechkit.engine.blocks import Blocks, Stream
 from mechkit.engine.branch_attention import Grid, PrefixView, attend_to_prefix_and_self
 from mechkit.engine.edit_tables import EditTables
 from mechkit.engine.hooks import visiting
@@ -32,7 +33,7 @@ class _Past(NamedTuple):
 
 
 class Branches:
-    """`lanes` are those still going, in the order of `step`'s results. Only the first `depth` blocks run."""
+    """Lanes under way on the fast path. Only the first `depth` blocks run."""
 
     def __init__(self, blocks: Blocks, prefix: Prefix | Prefill, lanes: Lanes, depth: int) -> None:
         """A `Prefill` runs beside the first step."""
@@ -51,7 +52,6 @@ class Branches:
         self.own_rows = self.trunk_rows = np.zeros((0, len(lanes)), dtype=np.int64)
 
     def step(self, sites: Sequence[Site]) -> dict[Site, Tensor]:
-        """Run the current token. Returns each site's [branches, width]."""
         plan = schedule(self.lanes.prompt, self._history, self.lanes.fork, self.depth)
         current = _Pass(self, plan, sites)
         current.run()
@@ -62,7 +62,6 @@ class Branches:
         return current.captured
 
     def feed(self, tokens: Indices, alive: NDArray[np.bool_]) -> None:
-        """Give each branch its next token, and drop those not `alive`; both are [branches]."""
         extended = self._history * (tokens.max() + 1) + tokens
         self._history = np.unique(extended[alive], return_inverse=True)[1]
         self.token, self.edited_as = tokens[alive], self.edited_as[alive]
@@ -104,8 +103,7 @@ class _Pass:
     def run(self) -> None:
         blocks, depth, plan = self._branches.blocks, self._branches.depth, self._plan
         prefill = self._branches.prefill
-        hidden = blocks.architecture.embed(self._token)
-        rotary = blocks.architecture.rotary(hidden, self._position)
+        hidden, extras = blocks.embed(self._token, self._position)
         inner = [s for s in (*self._wanted, *self._branches.edits.sites) if not s.kind.startswith("resid")]
         with visiting(blocks.architecture, inner, self._visit_inside):
             for layer in range(depth + 1):
@@ -117,8 +115,8 @@ class _Pass:
                 x = self._visit(Site("resid_post", layer - 1), hidden[alive])
                 if layer < depth:
                     x = self._visit(Site("resid_pre", layer), x)
-                    cos, sin = rotary[layer]
-                    stream = Stream(x, (cos[alive], sin[alive]), functools.partial(self._attend, layer))
+                    own = [extra[alive] for extra in extras[layer]]
+                    stream = Stream(x, own, functools.partial(self._attend, layer))
                     (hidden[alive],) = prefill.advance(stream) if prefill else blocks.run(layer, stream)
 
     def _visit_inside(self, site: Site, x: Tensor) -> Tensor:

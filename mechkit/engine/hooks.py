@@ -1,16 +1,18 @@
 """Reading and rewriting a site's activation with torch hooks, which are gone afterwards whatever happens."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from mechkit.engine.sites import Site
+from mechkit.engine.sites import UNEMBEDDED, Site
 from mechkit.models.architecture import Architecture
 
 Visitor = Callable[[Site, Tensor], Tensor]
+Rewrite = Callable[[Tensor], Tensor]
 
 
 @contextlib.contextmanager
@@ -18,34 +20,51 @@ def visiting(architecture: Architecture, sites: Iterable[Site], visit: Visitor) 
     """Pass each site's activation [tokens, width] through `visit`, whose result takes its place."""
     with contextlib.ExitStack() as stack:
         for site in set(sites):
-            stack.callback(_attach(_module_of(architecture, site), site, visit).remove)
+            points = _points_of(architecture, site)
+            rewrite: Rewrite = functools.partial(visit, site)
+            if len(points) > 1:
+                rewrite = _as_a_sum(rewrite, len(points))
+            for module, entering in points:
+                stack.callback(_attach(module, entering, rewrite).remove)
         yield
 
 
-def _module_of(architecture: Architecture, site: Site) -> nn.Module:
-    if site.kind in ("resid_pre", "resid_post"):
-        return architecture.blocks[site.layer]
-    finders = {
-        "heads": architecture.output_projection,
-        "attn_out": architecture.attention,
-        "mlp_out": architecture.mlp,
-    }
-    return finders[site.kind](site.layer)
+def _points_of(architecture: Architecture, site: Site) -> list[tuple[nn.Module, bool]]:
+    if site.kind == UNEMBEDDED:
+        return [(architecture.model.get_output_embeddings(), True)]
+    block = architecture.blocks[site.layer]
+    points = architecture.layout(site.layer).points[site.kind]
+    return [(block.get_submodule(path), entering) for path, entering in points]
 
 
-def _attach(module: nn.Module, site: Site, visit: Visitor) -> RemovableHandle:
-    def rewrite(x: Tensor) -> Tensor:
-        return visit(site, x.reshape(-1, x.shape[-1])).view_as(x)
+def _as_a_sum(rewrite: Rewrite, branches: int) -> Rewrite:
+    """For a site that several modules write. The last of them carries the whole change."""
+    seen: list[Tensor] = []
+
+    def branch(x: Tensor) -> Tensor:
+        seen.append(x.clone())
+        if len(seen) < branches:
+            return x
+        total = functools.reduce(Tensor.add, seen)
+        seen.clear()
+        return x + (rewrite(total.clone()) - total)
+
+    return branch
+
+
+def _attach(module: nn.Module, entering: bool, rewrite: Rewrite) -> RemovableHandle:
+    def flat(x: Tensor) -> Tensor:
+        return rewrite(x.reshape(-1, x.shape[-1])).reshape(x.shape)
 
     def before(_: nn.Module, args: Any, kwargs: Any) -> Any:
         if args:
-            return (rewrite(args[0]), *args[1:]), kwargs
-        return args, kwargs | {"hidden_states": rewrite(kwargs["hidden_states"])}
+            return (flat(args[0]), *args[1:]), kwargs
+        return args, kwargs | {"hidden_states": flat(kwargs["hidden_states"])}
 
     def after(_: nn.Module, args: Any, output: Any) -> Any:
         # A module returns a tensor in one release of transformers and a tuple in another.
-        return (rewrite(output[0]), *output[1:]) if isinstance(output, tuple) else rewrite(output)
+        return (flat(output[0]), *output[1:]) if isinstance(output, tuple | list) else flat(output)
 
-    if site.kind in ("resid_pre", "heads"):
+    if entering:
         return module.register_forward_pre_hook(before, with_kwargs=True)
     return module.register_forward_hook(after)

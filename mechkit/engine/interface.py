@@ -1,18 +1,19 @@
-"""What both paths do. Prompts are token ids; every prompt runs under every variant."""
+"""What every path does. Prompts are token ids; every prompt runs under every variant."""
 
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mechkit.engine.abilities import Abilities
 from mechkit.engine.edits import Variant, check_edit
-from mechkit.engine.sites import Site, check_sites
-from mechkit.errors import InputError, MechkitError, NumericalError
+from mechkit.engine.sites import UNEMBEDDED, Site, check_sites
+from mechkit.errors import InputError, MechkitError
 from mechkit.models.architecture import Architecture
 from mechkit.models.readout import Readout
 from mechkit.models.tokens import Ids
@@ -35,11 +36,28 @@ class Generation(NamedTuple):
 
 
 class Engine(ABC):
+    path: ClassVar[str]
+
     def __init__(self, architecture: Architecture, stop_tokens: frozenset[int] = frozenset()) -> None:
         self.architecture = architecture
         self.device = architecture.device
         self.stop_tokens = stop_tokens
-        self.final = Site("resid_post", len(architecture.blocks) - 1)
+        self.why: str | None = None
+        """What rules out the faster paths."""
+        self.final = Site(
+            UNEMBEDDED if architecture.ending.refusal else "resid_post", len(architecture.blocks) - 1
+        )
+        """The site from which `readout` gives the logits."""
+
+    @property
+    def abilities(self) -> Abilities:
+        layouts = [self.architecture.layout(layer) for layer in range(len(self.architecture.blocks))]
+        return Abilities(
+            self.path + (f", as {self.why}" if self.why else ""),
+            [layout.heads for layout in layouts],
+            {str(Site(k, n)): why for n, layout in enumerate(layouts) for k, why in layout.refusals.items()},
+            self.architecture.ending.refusal,
+        )
 
     @functools.cached_property
     def readout(self) -> Readout:
@@ -83,18 +101,20 @@ class Engine(ABC):
             raise InputError("a call needs at least one prompt and one variant, and no prompt may be empty")
         if extra_tokens < 0:
             raise InputError("max_new_tokens must be at least 1")
-        config = self.architecture.config
-        longest = max(map(len, prompts)) + extra_tokens
-        context = getattr(config, "max_position_embeddings", None)
-        if context is not None and longest > context:
-            raise InputError(f"a prompt and its answer take {longest} tokens; the context holds {context}")
-        if any(min(ids) < 0 or max(ids) >= config.vocab_size for ids in prompts):
-            raise InputError(f"a prompt holds a token outside the model's vocabulary of {config.vocab_size}")
+        shape, longest = self.architecture.shape, max(map(len, prompts)) + extra_tokens
+        if shape.context is not None and longest > shape.context:
+            raise InputError(
+                f"a prompt and its answer take {longest} tokens; the context holds {shape.context}"
+            )
+        if any(min(ids) < 0 or max(ids) >= shape.vocabulary for ids in prompts):
+            raise InputError(f"a prompt holds a token outside the model's vocabulary of {shape.vocabulary}")
         edits = [edit for variant in variants for edit in variant]
-        check_sites([*sites, *(edit.where for edit in edits)], len(self.architecture.blocks))
+        named = dict.fromkeys([*(site for site in sites if site != self.final), *(e.where for e in edits)])
+        check_sites(named, len(self.architecture.blocks))
+        self.abilities.require(named)
         for edit in edits:
             kind, layer = edit.where
-            width = self.architecture.heads_width(layer) if kind == "heads" else config.hidden_size
+            width = self.architecture.layout(layer).heads_width if kind == "heads" else shape.width
             check_edit(edit, len(prompts), width)
 
 
@@ -102,12 +122,6 @@ def forced_tokens(then: Forced, prompts: int) -> NDArray[np.int64]:
     """[prompts, tokens]"""
     tokens = np.array(then, dtype=np.int64)
     return np.broadcast_to(tokens, (prompts, tokens.shape[-1]))
-
-
-def overflow() -> NumericalError:
-    return NumericalError(
-        "the model's activations are NaN or overflowed; check its weights, or pass --claims-dtype=float32"
-    )
 
 
 def no_room(device: torch.device, prompt: Ids) -> MechkitError:

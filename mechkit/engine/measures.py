@@ -1,14 +1,19 @@
 """What `Subject` asks of an engine beyond its activations. Token ids in, tensors out."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from mechkit.engine.edits import Variant
 from mechkit.engine.interface import Engine, Generation
+from mechkit.engine.sites import Site
+from mechkit.errors import NotApplicable
+from mechkit.models.architecture import Architecture
+from mechkit.models.precision import is_close
 from mechkit.models.readout import fp32_copy, norm_gain
 from mechkit.models.tokens import Ids
 
@@ -80,20 +85,38 @@ def outcomes(
 
 
 def head_projections(
-    engine: Engine, outputs: Tensor, direction: Tensor, heads: int, post_norm: bool
+    engine: Engine, outputs: Mapping[Site, Tensor], direction: Tensor, post_norm: bool
 ) -> Tensor:
-    """[prompts, layers, heads]: the heads' `outputs` [prompts, layers, all heads] on `direction`."""
-    architecture = engine.architecture
+    """[prompts, layers, heads]: each `heads` site's `outputs` [prompts, all heads] on `direction`."""
+    architecture, some = engine.architecture, next(iter(outputs.values()))
+    heads = engine.abilities.heads
+    found = some.new_zeros(len(some), len(heads), max(heads), dtype=torch.float32)
+    for (_, layer), x in outputs.items():
+        own, along = x.float(), direction.to(found)
+        weight, bias = architecture.linear_map(architecture.output_projection(layer), own.shape[-1])
+        if post_norm:
+            written = functional.linear(own, weight.float(), None if bias is None else bias.float())
+            along = along * _post_norm_factors(architecture, layer, written)
+        found[:, layer, : heads[layer]] = (
+            (own * (along @ weight.float())).unflatten(-1, (heads[layer], -1)).sum(-1)
+        )
+    return found
 
-    def one_layer(layer: int) -> Tensor:
-        matrix, own, along = architecture.output_matrix(layer), outputs[:, layer], direction.to(outputs)
-        norm: Any = architecture.attention_post_norm(layer) if post_norm else None
-        if norm is not None:
-            gain = norm_gain(fp32_copy(architecture, norm), matrix.shape[1], matrix.device)
-            along = along * gain * ((own @ matrix).square().mean(-1, keepdim=True) + norm.eps).rsqrt()
-        return (own * (along @ matrix.T)).unflatten(-1, (heads, -1)).sum(-1)
 
-    return torch.stack([one_layer(layer) for layer in range(outputs.shape[1])], dim=1)
+def _post_norm_factors(architecture: Architecture, layer: int, written: Tensor) -> Tensor | float:
+    """What multiplies attention's output `written` [prompts, width] on its way into the stream."""
+    norm, factor = architecture.attention_post_norm(layer), architecture.layout(layer).attention_factor
+    if norm is None:
+        return factor
+    norm = fp32_copy(architecture, norm)
+    gain, normed = norm_gain(norm, written.shape[-1], written.device), norm(written)
+    gained = gain * written
+    size = (normed * gained).sum(-1, keepdim=True) / gained.square().sum(-1, keepdim=True).clamp_min(1e-30)
+    if not is_close(size * gained, normed, torch.float32):
+        raise NotApplicable(
+            f"the norm after attention in layer {layer} does more than scale each head's share"
+        )
+    return factor * gain * size
 
 
 def embedding(engine: Engine, tokens: Sequence[int]) -> Tensor:

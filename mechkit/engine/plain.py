@@ -1,6 +1,6 @@
 """The plain path: one prompt, one variant, forward hooks and the model's own attention, with no cache.
 
-It is the oracle for the fast path and the fallback for other architectures, so it stays simple and slow.
+It is the oracle for the other paths and the last resort, so it stays simple and slow.
 """
 
 from collections.abc import Sequence
@@ -10,14 +10,16 @@ from torch import Tensor
 
 from mechkit.engine.edits import Variant
 from mechkit.engine.hooks import visiting
-from mechkit.engine.interface import Engine, Forced, Generation, Reduce, forced_tokens, no_room, overflow
+from mechkit.engine.interface import Engine, Forced, Generation, Reduce, forced_tokens, no_room
 from mechkit.engine.sites import Site
-from mechkit.errors import is_out_of_memory
+from mechkit.errors import is_out_of_memory, overflow
 from mechkit.models.tokens import Ids
 from mechkit.progress import track
 
 
 class PlainEngine(Engine):
+    path = "plain"
+
     def capture(
         self,
         prompts: Sequence[Ids],
@@ -63,7 +65,7 @@ class PlainEngine(Engine):
 
     def _likeliest(self, logits: Tensor, residual: Tensor) -> int:
         # The model's own logits are capped already, which in bf16 makes ties.
-        return int(logits.argmax() if self.architecture.logit_cap is None else self.readout.greedy(residual))
+        return int(logits.argmax() if self.architecture.ending.cap is None else self.readout.greedy(residual))
 
     def log_probs(self, prompt: Ids, then: Ids, variant: Variant, number: int) -> Tensor:
         """[vocabulary], from the model's own next-token logits. A hook may have masked some with -inf."""
@@ -77,11 +79,10 @@ class PlainEngine(Engine):
         self, prompt: Ids, then: Ids, variant: Variant, number: int, sites: Sequence[Site]
     ) -> tuple[Tensor, dict[Site, Tensor]]:
         """The model's own next-token logits [vocabulary], and each site's [1 + len(then), width]."""
-        last = len(prompt) - 1
-        seen = {}
+        read, seen = 1 + len(then), {}
 
         def visit(site: Site, x: Tensor) -> Tensor:
-            x = x.clone()
+            x, last = x.clone(), len(x) - read  # The unembedding is given only the last tokens.
             for edit in variant:
                 if edit.where == site:
                     span = slice(last, None if edit.persists else last + 1)
@@ -90,9 +91,10 @@ class PlainEngine(Engine):
             return x
 
         ids = torch.tensor([prompt + then], device=self.device)
+        options = {"logits_to_keep": read} if self.architecture.takes("logits_to_keep") else {}
         try:
             with visiting(self.architecture, [*sites, *(edit.where for edit in variant)], visit):
-                logits = self.architecture.model(ids, use_cache=False, logits_to_keep=1).logits
+                logits = self.architecture.model(input_ids=ids, use_cache=False, **options).logits
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise

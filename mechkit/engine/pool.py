@@ -1,27 +1,70 @@
 """Keeps prefixes between passes, so that all interventions on a list of prompts share one prefill."""
 
 import contextlib
+import io
+import pickle
 import shutil
 import tempfile
-from collections.abc import Sequence
-from typing import IO, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import IO, Any, NamedTuple, TypeVar
 
 from safetensors.torch import load, save
+from torch import Tensor
 
-from mechkit.engine.prefill import Prefix
 from mechkit.models.devices import GIB
 from mechkit.models.tokens import Ids
 
 Batch = tuple[Ids, ...]
+T = TypeVar("T")
 
 # Beyond this many bytes on disk, only the latest list of prompts is kept.
 _EARLIER_LISTS = 2 * GIB
 
 
+class _Apart(pickle.Pickler):
+    def __init__(self, frame: IO[bytes]) -> None:
+        super().__init__(frame)
+        self.tensors: dict[int, Tensor] = {}
+
+    def persistent_id(self, part: Any) -> int | None:
+        return id(self.tensors.setdefault(id(part), part)) if isinstance(part, Tensor) else None
+
+
+class _Together(pickle.Unpickler):
+    def __init__(self, frame: bytes, tensors: dict[int, Tensor]) -> None:
+        super().__init__(io.BytesIO(frame))
+        self._tensors = tensors
+
+    def persistent_load(self, number: int) -> Tensor:
+        return self._tensors[number]
+
+
+class _Prefix(NamedTuple):
+    """Whatever a path keeps of a batch, taken apart. Only the tensors ever leave memory."""
+
+    frame: bytes
+    tensors: dict[int, Tensor]
+
+    @classmethod
+    def of(cls, whole: Any) -> "_Prefix":
+        pickler = _Apart(frame := io.BytesIO())
+        pickler.dump(whole)
+        return cls(frame.getvalue(), pickler.tensors)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.tensors.values())
+
+
 class _Spilled(NamedTuple):
+    frame: bytes
     offset: int
-    sizes: list[int]
+    sizes: dict[int, int]
     """Each tensor's bytes. They are written one at a time, so that the whole is never copied."""
+
+
+def bytes_in(whole: Any) -> int:
+    return _Prefix.of(whole).nbytes
 
 
 class PrefixPool:
@@ -30,7 +73,7 @@ class PrefixPool:
     def __init__(self, budget: int) -> None:
         self._budget = budget
         self._latest: frozenset[Ids] = frozenset()
-        self._held: dict[Batch, Prefix] = {}
+        self._held: dict[Batch, _Prefix] = {}
         self._spilled: dict[Batch, _Spilled] = {}
         self._file: IO[bytes] | None = None
 
@@ -40,15 +83,22 @@ class PrefixPool:
             self._drop_file()
         self._latest = latest
 
-    def get(self, batch: Batch) -> Prefix | None:
+    def kept(self, batch: Batch, fill: Callable[[], T]) -> T:
+        """What `fill` gives for `batch`, now or earlier. Its tensors must not be changed."""
+        prefix = self._get(batch)
+        if prefix is None:
+            self._put(batch, prefix := _Prefix.of(fill()))
+        whole: T = _Together(*prefix).load()
+        return whole
+
+    def _get(self, batch: Batch) -> _Prefix | None:
         if batch not in self._spilled or self._file is None:
             return self._held.get(batch)
-        offset, sizes = self._spilled[batch]
+        frame, offset, sizes = self._spilled[batch]
         self._file.seek(offset)
-        paths, *rest = (load(self._file.read(size))["x"] for size in sizes)
-        return Prefix(rest[: len(rest) // 2], rest[len(rest) // 2 :], paths)
+        return _Prefix(frame, {n: load(self._file.read(size))["x"] for n, size in sizes.items()})
 
-    def put(self, batch: Batch, prefix: Prefix) -> None:
+    def _put(self, batch: Batch, prefix: _Prefix) -> None:
         earlier = [held for held in self._held if not self._latest.issuperset(held)]
         while earlier and not self._has_room(prefix):
             oldest = earlier.pop(0)
@@ -64,23 +114,22 @@ class PrefixPool:
         self._held.clear()
         self._drop_file()
 
-    def _has_room(self, prefix: Prefix) -> bool:
+    def _has_room(self, prefix: _Prefix) -> bool:
         return prefix.nbytes + sum(held.nbytes for held in self._held.values()) <= self._budget
 
     def _bytes_on_disk(self) -> int:
-        return sum(sum(spilled.sizes) for spilled in self._spilled.values())
+        return sum(sum(spilled.sizes.values()) for spilled in self._spilled.values())
 
-    def _spill(self, batch: Batch, prefix: Prefix) -> None:
-        if not prefix.paths.is_cpu:
+    def _spill(self, batch: Batch, prefix: _Prefix) -> None:
+        if not all(tensor.is_cpu for tensor in prefix.tensors.values()):
             return  # A GPU computes it again sooner than a disk gives it back.
-        tensors = [prefix.paths, *prefix.keys, *prefix.values]
         try:
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 - `clear` closes it.
             offset = self._file.seek(0, 2)
             if offset + prefix.nbytes < shutil.disk_usage(tempfile.gettempdir()).free:  # At most half of it.
-                written = [self._file.write(save({"x": x})) for x in tensors]
+                sizes = {n: self._file.write(save({"x": x.contiguous()})) for n, x in prefix.tensors.items()}
                 self._file.flush()
-                self._spilled[batch] = _Spilled(offset, written)
+                self._spilled[batch] = _Spilled(prefix.frame, offset, sizes)
         except OSError:
             self._drop_file()  # Its prefixes will be computed again.
 

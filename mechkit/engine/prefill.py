@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from mechkit.engine.blocks import AttentionInputs, Blocks, Stream
+from mechkit.engine.attention import AttentionInputs
+from mechkit.engine.blocks import Blocks, Stream
 from mechkit.models.tokens import Ids
 
 
@@ -24,10 +25,6 @@ class Prefix:
     values: list[Tensor]
     paths: Tensor
     """[prompts, longest prefix]: the node at each position. Past a prompt's end it is 0."""
-
-    @property
-    def nbytes(self) -> int:
-        return sum(tensor.nbytes for tensor in self.keys + self.values)
 
 
 class _KeysSeen(Exception):
@@ -40,14 +37,13 @@ class Prefill:
     def __init__(self, blocks: Blocks, prompts: Sequence[Ids], depth: int) -> None:
         architecture, self._blocks, self._depth = blocks.architecture, blocks, depth
         tokens, self._places, paths = (torch.as_tensor(x, device=architecture.device) for x in _tree(prompts))
-        self._hidden = architecture.embed(tokens)
-        self._rotary = architecture.rotary(self._hidden, self._places % paths.shape[1])
+        self._hidden, self._extras = blocks.embed(tokens, self._places % paths.shape[1])
         self.prefix = Prefix([], [], paths)
 
     def advance(self, *others: Stream) -> list[Tensor]:
         """Run the next block. Returns its output for `others`, which may attend to that block's prefix."""
         layer = len(self.prefix.keys)
-        own = Stream(self._hidden, self._rotary[layer], self._attend)
+        own = Stream(self._hidden, self._extras[layer], self._attend)
         if layer < self._depth - 1:
             *outputs, self._hidden = self._blocks.run(layer, *others, own)
             return outputs
@@ -97,7 +93,8 @@ def _causal_attention(inputs: AttentionInputs, paths: Tensor) -> Tensor:
     query, key, value = (_along_paths(x, paths) for x in inputs[:3])
     length = paths.shape[1]
     window = inputs.window if inputs.window is not None and inputs.window < length else None
-    if inputs.cap is None and window is None:
+    is_fused = inputs.cap is None and inputs.sinks is None
+    if is_fused and window is None:
         mixed = functional.scaled_dot_product_attention(
             query, key, value, is_causal=True, scale=inputs.scale, enable_gqa=True
         )
@@ -107,9 +104,12 @@ def _causal_attention(inputs: AttentionInputs, paths: Tensor) -> Tensor:
     if window is not None:
         visible = visible.triu(1 - window)
     key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], dim=1) for x in (key, value))
-    if inputs.cap is None:
+    if is_fused:
         mixed = functional.scaled_dot_product_attention(query, key, value, visible, scale=inputs.scale)
-    else:
-        scores = torch.tanh(query @ key.mT * (inputs.scale / inputs.cap)) * inputs.cap
-        mixed = scores.masked_fill(~visible, -torch.inf).softmax(-1, torch.float32).to(value.dtype) @ value
-    return mixed.transpose(1, 2)
+        return mixed.transpose(1, 2)
+
+    scores = query @ key.mT * (inputs.scale / (inputs.cap or 1))
+    scores = (scores if inputs.cap is None else scores.tanh() * inputs.cap).masked_fill(~visible, -torch.inf)
+    if inputs.sinks is not None:
+        scores = torch.cat([scores, inputs.sinks.to(scores)[:, None, None].expand(*scores.shape[:-1], 1)], -1)
+    return (scores.softmax(-1, torch.float32)[..., :length].to(value.dtype) @ value).transpose(1, 2)

@@ -7,6 +7,8 @@ from mechkit.errors import InputError
 
 # In the order in which a block computes them.
 KINDS = ("resid_pre", "heads", "attn_out", "mlp_out", "resid_post")
+# The unembedding's input. The engine alone reads it, on a model that has no lens.
+UNEMBEDDED = "unembedded"
 
 
 class Site(NamedTuple):
@@ -14,7 +16,7 @@ class Site(NamedTuple):
 
     `resid_pre` and `resid_post` are the block's input and output, before any final norm. `heads` is the
     input of the attention's output projection: all heads side by side. `attn_out` and `mlp_out` are
-    those modules' raw outputs, before Gemma's post-norms.
+    all that attention and the MLP write, before any post-norm or factor.
     """
 
     kind: str

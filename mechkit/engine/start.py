@@ -1,48 +1,147 @@
-"""Choosing the path for a loaded model, and checking it against the model's own logits."""
+"""Qualifying a loaded model: its scores against its own logits, and each path against the plain one."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from mechkit.engine.attention import AttentionInputs, Unsuited
+from mechkit.engine.batched import BatchedEngine
+from mechkit.engine.blocks import Blocks, Stream
 from mechkit.engine.cuda import use_plain_cuda_kernels
-from mechkit.engine.interface import Engine, overflow
+from mechkit.engine.edits import Add, Variant
+from mechkit.engine.interface import Engine
 from mechkit.engine.plain import PlainEngine
 from mechkit.engine.shared import SharedPrefixEngine
-from mechkit.errors import CheckpointError
-from mechkit.models.architecture import Architecture
+from mechkit.engine.sites import Site
+from mechkit.errors import CheckpointError, is_out_of_memory
+from mechkit.models.architecture import Architecture, device_of
+from mechkit.models.precision import coarsest_dtype, is_close
 from mechkit.models.tokens import Ids
 
-# Relative error of the logits. Rounding stays far below these, and a wrong position or norm far above.
+# Relative error after all blocks. Rounding stays far below these, and a wrong position or norm far above.
 _TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.05, torch.bfloat16: 0.15}
 
 
 def start_engine(model: Any, name: str, prompt: Ids, end_token: int | None = None) -> Engine:
-    """The fastest engine for `model`, which has passed a self-check on `prompt`."""
-    architecture = Architecture.of(model)
-    if architecture.device.type == "cuda":
+    """The fastest engine that gives the plain path's numbers on `prompt`, which has at least 6 tokens."""
+    if device_of(model).type == "cuda":
         use_plain_cuda_kernels()
+    try:
+        architecture = Architecture.of(model, prompt)
+    except CheckpointError as error:
+        raise CheckpointError(f"{name}: {error}") from None
     stop_tokens = _stop_tokens(model, end_token)
     plain = PlainEngine(architecture, stop_tokens)
-    own, seen = plain.forward(prompt, (), (), 0, [plain.final])
-    if not own.isfinite().all():
-        raise overflow()
+    trial = _Trial(plain, name, prompt)
 
-    def check(what: str, residual: Tensor) -> None:
-        ours = plain.readout.logits(residual.view(1, -1))[0]
-        error = float((ours - own.float()).norm() / own.float().norm().clamp_min(1e-12))
-        if not error <= _TOLERANCE[model.dtype]:
+    reasons = []
+    for start in (_fast, BatchedEngine):
+        try:
+            engine = start(architecture, stop_tokens)
+            trial.compare(engine)
+            break
+        except Exception as error:  # A family can fail on a path in any way at all.
+            if is_out_of_memory(error):
+                raise
+            reasons.append(str(error) if isinstance(error, Unsuited) else _failure(start, error))
+    else:
+        engine = plain
+    engine.why = ", and ".join(dict.fromkeys(reasons)) or None
+    return engine
+
+
+class _Trial:
+    """Ragged prompts and a forced token, clean and edited, on the plain path."""
+
+    def __init__(self, plain: PlainEngine, name: str, prompt: Ids) -> None:
+        architecture, self._final = plain.architecture, plain.final
+        self._tolerance = _TOLERANCE[coarsest_dtype(architecture.model, architecture.model.dtype)]
+        self._prompts, self._then = [prompt[:-1], prompt[1:4]], prompt[-1:]
+        self._variants: list[Variant] = [()]
+        # Below the middle block the variants share rows, which a model that passes keys upwards cannot.
+        site = Site("resid_pre", architecture.shape.layers // 2)
+        is_served = site.kind in architecture.layout(site.layer).points
+        own, seen = plain.forward(self._prompts[0], self._then, (), 0, [plain.final, *[site] * is_served])
+        error = float(_errors(plain.readout.logits(seen[plain.final][-1:]), own[None]))
+        if not error <= self._tolerance:
             raise CheckpointError(
-                f"{name}: self-check failed: {what} differs from the model's own logits by {error:.2g} of "
-                "their size, so no number would be trustworthy; use the versions in constraints.txt"
+                f"{name}: self-check failed: the last layer's lens differs from the model's own logits by "
+                f"{error:.2g} of their size, so no number would be trustworthy; "
+                "use the versions in constraints.txt"
             )
+        if is_served:
+            self._variants.append([Add(site, seen[site][0].float().roll(1), 0.5)])
+        runs = [(ids, variant) for ids in self._prompts for variant in self._variants][1:]
+        others = (plain.forward(ids, self._then, variant, 0, [plain.final])[1] for ids, variant in runs)
+        self._truth = torch.cat([each[plain.final] for each in (seen, *others)])
 
-    check("the last layer's lens", seen[plain.final])
-    if not architecture.is_fast:
-        return plain
-    fast = SharedPrefixEngine(architecture, stop_tokens)
-    check("the fast path", fast.capture([prompt], [()], [fast.final])[fast.final])
-    return fast
+    def compare(self, engine: Engine) -> None:
+        ours = engine.capture(self._prompts, self._variants, [self._final], then=self._then)[self._final]
+        errors = _errors(ours.flatten(0, 2), self._truth).sort().values
+        # In half precision, rounding may send a token or two to other experts.
+        error = float(errors[-1 if self._tolerance == _TOLERANCE[torch.float32] else len(errors) * 5 // 8])
+        if not error <= self._tolerance:
+            raise Unsuited(f"the {engine.path} path differs from the plain one by {error:.2g}")
+
+
+def _fast(architecture: Architecture, stop_tokens: frozenset[int]) -> Engine:
+    if any(layout.carries_state for layout in architecture.layouts.values()):
+        raise Unsuited("its layers carry state along the tokens")
+    if not architecture.is_chain or architecture.ending.refusal:
+        raise Unsuited("more than one residual stream runs through its blocks to its unembedding")
+    # Llama-4 reads this place from the length of the input, which no short trial can show.
+    if getattr(architecture.config, "attn_temperature_tuning", False):
+        raise Unsuited("its attention is scaled by a token's place in the input")
+    engine = SharedPrefixEngine(architecture, stop_tokens)
+    with torch.no_grad(), engine.blocks.active():
+        _check_that_only_attention_mixes(engine.blocks)
+    return engine
+
+
+def _check_that_only_attention_mixes(blocks: Blocks) -> None:
+    """A token must fare alike wherever it stands in the flat list.
+
+    Each block is tried by itself, so that this is sharp even in bf16, where rounding piles up over blocks.
+    """
+    architecture = blocks.architecture
+    half = torch.arange(4, device=architecture.device)
+    positions = torch.cat([half, half.flip(0)])
+    hidden, extras = blocks.embed(architecture.shape.vocabulary // 2 + positions, positions)
+    dtype = coarsest_dtype(architecture.model, architecture.model.dtype)
+
+    def check(x: Tensor) -> None:
+        rows = x.flatten(1)
+        if not is_close(rows[: len(half)], rows[len(half) :].flip(0), dtype):
+            raise Unsuited("more than attention makes a token depend on its neighbours or its place")
+
+    def attend(inputs: AttentionInputs) -> Tensor:
+        attended.append(layer)
+        for x in inputs[:3]:
+            check(x)
+        return inputs.value.repeat_interleave(inputs.query.shape[1] // inputs.value.shape[1], dim=1)
+
+    attended: list[int] = []
+    for layer in range(len(blocks)):
+        check(hidden)
+        hidden = torch.cat([hidden[: len(half)], hidden[: len(half)].flip(0)])
+        (hidden,) = blocks.run(layer, Stream(hidden, extras[layer], attend))
+        if attended != list(range(layer + 1)):
+            raise Unsuited("not each of its blocks calls transformers' attention once")
+    check(hidden)
+
+
+def _errors(ours: Tensor, theirs: Tensor) -> Tensor:
+    """[rows], each relative to its row's size. Tokens that the model rules out are left out."""
+    theirs, counted = theirs.float(), theirs > torch.finfo(theirs.dtype).min
+    errors: Tensor = (ours - theirs).where(counted, 0).norm(dim=-1)
+    return errors / theirs.where(counted, 0).norm(dim=-1).clamp_min(1e-12)
+
+
+def _failure(start: Callable[..., Engine], error: Exception) -> str:
+    path = SharedPrefixEngine.path if start is _fast else BatchedEngine.path
+    return f"its code does not run on the {path} path ({type(error).__name__})"
 
 
 def _stop_tokens(model: Any, end_token: int | None) -> frozenset[int]:

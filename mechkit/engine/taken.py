@@ -10,7 +10,6 @@ from mechkit.engine.edits import Variant
 from mechkit.engine.interface import Engine
 from mechkit.engine.plain import PlainEngine
 from mechkit.errors import InputError
-from mechkit.models.architecture import Architecture
 from mechkit.models.tokens import Ids
 
 
@@ -23,12 +22,13 @@ class Taken:
     """Scores and tokens come from the model's own logits, since a hook may sit on the unembedding."""
 
     def __init__(self, engine: Engine) -> None:
+        self._architecture = engine.architecture
         self.model = engine.architecture.model
         self._stop_tokens = engine.stop_tokens
         self._kinds = {type(module) for module in self.model.modules()}
 
     def engine(self) -> PlainEngine:
-        return _AsItStands(Architecture.of(self.model), self._stop_tokens)
+        return _AsItStands(self._architecture.as_it_stands(), self._stop_tokens)
 
     def logit_gaps(
         self, prompts: Sequence[Ids], pairs: Sequence[Sequence[Ids]], variants: Sequence[Variant]
@@ -47,8 +47,9 @@ class Taken:
         self._refuse_wrapped("unembedding", [self.model.get_output_embeddings()])
 
     def refuse_wrapped_projections(self) -> None:
-        parts = Architecture.of(self.model)
-        self._refuse_wrapped("head_projections", map(parts.output_projection, range(len(parts.blocks))))
+        parts = self._architecture.as_it_stands()
+        layers = [n for n in range(len(parts.blocks)) if "heads" in parts.layout(n).points]
+        self._refuse_wrapped("head_projections", map(parts.output_projection, layers))
 
     def _log_probs(
         self, prompts: Sequence[Ids], answers: Sequence[Sequence[Ids]], variants: Sequence[Variant]

@@ -1,99 +1,136 @@
-"""Where each architecture keeps its parts. No other module names a transformers submodule.
+"""What a loaded model is made of. It is found by running the model once, so no family is listed."""
 
-To put a family on the fast path, add its model type to `FAST` and to the tiny models of the tests.
-"""
-
-from dataclasses import dataclass
+import functools
+import inspect
+import itertools
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
 
-from mechkit.errors import CheckpointError
+from mechkit.errors import CheckpointError, overflow
+from mechkit.models.ending import Ending, ending_of, with_probes
+from mechkit.models.flow import Flow, ratio
+from mechkit.models.layout import Layout, layout_of
+from mechkit.models.precision import as_linear, is_plain
+from mechkit.models.shape import Shape, shape_of
+from mechkit.models.tokens import Ids
 
-FAST = frozenset({"llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text"})
-
-_ATTENTION = ("self_attn", "attn", "attention", "self_attention")
-_OUTPUT_PROJECTION = ("o_proj", "c_proj", "dense", "out_proj")
-_MLP = ("mlp", "feed_forward", "block_sparse_moe", "ffn", "fc2")
-_FINAL_NORM = ("norm", "ln_f", "final_layer_norm", "final_layernorm", "norm_f")
+# A one-hot input this large stands out from a bias, even in bf16.
+_ONE_HOT = 256.0
 
 
 @dataclass(frozen=True)
 class Architecture:
     model: Any
     """The transformers model, with its unembedding."""
-    decoder: Any
-    """The module that holds the blocks and the final norm."""
-    blocks: nn.ModuleList
-    config: Any
-    """The language model's configuration, also inside a multimodal one."""
+    stack: str
+    """The path of the list of blocks."""
+    layouts: dict[nn.Module, Layout]
+    """By block."""
+    ending: Ending
+    is_chain: bool
+    """Whether each block is given just what the one before it made."""
 
     @classmethod
-    def of(cls, model: Any) -> "Architecture":
-        config = model.config.get_text_config()
-        for name, module in model.named_modules():
-            is_stack = isinstance(module, nn.ModuleList) and len(module) == config.num_hidden_layers
-            if is_stack and "vision" not in name:
-                return cls(model, model.get_submodule(name.rpartition(".")[0]), module, config)
-        raise CheckpointError(f"mechkit cannot find the blocks of a {config.model_type} model")
+    @torch.no_grad()
+    def of(cls, model: Any, prompt: Ids) -> "Architecture":
+        """`prompt` has several tokens."""
+        shape, flow, head = shape_of(model.config), Flow(len(prompt)), model.get_output_embeddings()
+        if head is None:
+            raise CheckpointError(f"mechkit cannot find the unembedding of a {shape.model_type} model")
+        ids = torch.tensor([prompt], device=device_of(model))
+        with flow.watching(model), head.register_forward_hook(lambda _, __, raw: with_probes(raw)):
+            logits = model(input_ids=ids, use_cache=False).logits
+        if not logits[0, -1].max().isfinite():
+            raise overflow()
+        calls = {call.module: call for call in flow.calls}
+        stacks = [
+            path
+            for path, module in model.named_modules()
+            if isinstance(module, nn.ModuleList) and len(module) == shape.layers and module[0] in calls
+        ]
+        if not stacks or head not in calls:
+            part = "unembedding" if stacks else f"list of {shape.layers} blocks"
+            raise CheckpointError(f"mechkit cannot find the {part} of a {shape.model_type} model")
+
+        blocks = model.get_submodule(stacks[0])
+        layouts = {block: layout_of(calls.get(block), flow, shape.width) for block in blocks}
+        streams = [calls[block] if "resid_post" in layouts[block].points else None for block in blocks]
+        pairs = itertools.pairwise(streams)
+        is_chain = all(streams) and all(a and b and ratio(a.made, b.given) == 1 for a, b in pairs)
+        ending = ending_of(flow, streams[-1], calls[head], logits)
+        return cls(model, stacks[0], layouts, ending, is_chain)
+
+    def as_it_stands(self) -> "Architecture":
+        """After a user may have dropped or moved blocks. A new one is laid out like the old in its place."""
+        old = list(self.layouts.values())
+        blocks = enumerate(self.model.get_submodule(self.stack))
+        return replace(self, layouts={b: self.layouts.get(b, old[min(n, len(old) - 1)]) for n, b in blocks})
 
     @property
-    def is_fast(self) -> bool:
-        """Whether the shared prefill applies. Length-dependent rotary scaling would tie prompts together."""
-        rope = str(getattr(self.config, "rope_parameters", ""))
-        return self.config.model_type in FAST and "dynamic" not in rope and "longrope" not in rope
+    def blocks(self) -> nn.ModuleList:
+        blocks: nn.ModuleList = self.model.get_submodule(self.stack)
+        return blocks
+
+    @property
+    def decoder(self) -> Any:
+        """The module that holds the blocks."""
+        return self.model.get_submodule(self.stack.rpartition(".")[0])
+
+    @functools.cached_property
+    def config(self) -> Any:
+        """The language model's configuration, also inside a multimodal one."""
+        return self.model.config.get_text_config()
+
+    @functools.cached_property
+    def shape(self) -> Shape:
+        return shape_of(self.model.config)
 
     @property
     def device(self) -> torch.device:
         """Where inputs go and results are gathered."""
-        embedding = self.model.get_input_embeddings()
-        hook = getattr(embedding, "_hf_hook", None)
-        device = getattr(hook, "execution_device", None)
-        return torch.device(embedding.weight.device if device is None else device)
+        return device_of(self.model)
+
+    @functools.cached_property
+    def reach(self) -> int | None:
+        """The length beyond which all rotary angles change, so that no prefix can be kept."""
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        kinds = [rope, *(kind for kind in rope.values() if isinstance(kind, dict))]
+        switches = [k["original_max_position_embeddings"] for k in kinds if k.get("rope_type") == "longrope"]
+        return min(switches, default=None)
 
     @property
     def final_norm(self) -> nn.Module:
-        return self._part(self.decoder, _FINAL_NORM, "final norm")
+        return nn.Identity() if self.ending.norm is None else self.model.get_submodule(self.ending.norm)
 
-    @property
-    def logit_scale(self) -> float:
-        return getattr(self.config, "logit_scale", None) or 1 / getattr(self.config, "logits_scaling", 1)
+    def layout(self, layer: int) -> Layout:
+        return self.layouts[self.blocks[layer]]
 
-    @property
-    def logit_cap(self) -> float | None:
-        if self.model.config.model_type == "gemma3":
-            return None  # The multimodal class ignores its text model's cap.
-        cap: float | None = getattr(self.config, "final_logit_softcapping", None)
-        return cap
-
-    def attention(self, layer: int) -> nn.Module:
-        return self._part(self.blocks[layer], _ATTENTION, "attention")
+    def takes(self, argument: str) -> bool:
+        """Whether the model's forward pass names it."""
+        return argument in inspect.signature(type(self.model).forward).parameters
 
     def output_projection(self, layer: int) -> nn.Module:
         """The module whose input is the heads' outputs, side by side."""
-        return self._part(self.attention(layer), _OUTPUT_PROJECTION, "attention output projection")
-
-    def heads_width(self, layer: int) -> int:
-        """Heads times head size, which need not be the model's width."""
-        projection: Any = self.output_projection(layer)
-        return int(projection.weight.shape[1 if isinstance(projection, nn.Linear) else 0])
-
-    def output_matrix(self, layer: int) -> Tensor:
-        """[heads * head size, width], in fp32."""
-        projection = self.output_projection(layer)
-        weight = self.parameter(projection, "weight").float()
-        return weight.T if isinstance(projection, nn.Linear) else weight  # GPT-2 stores it transposed.
+        return self.blocks[layer].get_submodule(self.layout(layer).points["heads"][0].path)
 
     def attention_post_norm(self, layer: int) -> nn.Module | None:
-        """Gemma's norm between attention and the residual stream. Llama's namesake feeds the MLP."""
-        block = self.blocks[layer]
-        has_one = hasattr(block, "post_feedforward_layernorm")
-        return self._part(block, ("post_attention_layernorm",), "post-norm") if has_one else None
+        path = self.layout(layer).post_norm
+        return None if path is None else self.blocks[layer].get_submodule(path)
 
-    def mlp(self, layer: int) -> nn.Module:
-        return self._part(self.blocks[layer], _MLP, "MLP")
+    def linear_map(self, module: nn.Module, inputs: int) -> tuple[Tensor, Tensor | None]:
+        """The weight [outputs, inputs] and the bias. Unless they are plain, running it finds them."""
+        if is_plain(module):
+            weight = self.parameter(module, "weight")
+            bias = None if module.bias is None else self.parameter(module, "bias")
+            return as_linear(module, weight), bias
+        one_hot = _ONE_HOT * torch.eye(inputs + 1, inputs, device=self.device, dtype=self.model.dtype)
+        with torch.no_grad():
+            images = module(one_hot[None])[0].to(self.device)
+        return ((images[:-1] - images[-1]) / _ONE_HOT).T.contiguous(), images[-1].clone()
 
     def parameter(self, module: nn.Module, name: str) -> Tensor:
         """A weight on the gathering device, wherever accelerate has put it."""
@@ -106,25 +143,13 @@ class Architecture:
         embedded: Tensor = self.model.get_input_embeddings()(ids)
         return embedded
 
-    def rotary(self, hidden: Tensor, positions: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Each layer's (cos, sin), both [tokens, head size], for `positions` [tokens]."""
-
-        def angles(*kind: str) -> tuple[Tensor, Tensor]:
-            cos, sin = self.decoder.rotary_emb(hidden, positions[None], *kind)
-            return cos[0], sin[0]
-
-        if self.config.model_type != "gemma3_text":
-            return [angles()] * len(self.blocks)
-        by_type = {kind: angles(kind) for kind in set(self.config.layer_types)}
-        return [by_type[kind] for kind in self.config.layer_types]
-
-    def _part(self, module: nn.Module, names: tuple[str, ...], what: str) -> nn.Module:
-        for name in names:
-            if isinstance(part := getattr(module, name, None), nn.Module):
-                return part
-        raise CheckpointError(f"mechkit cannot find the {what} of a {self.config.model_type} model")
-
 
 def attention_implementation(config: Any) -> str | None:
     """The implementation to load with: fused attention silently drops Gemma-2's soft-cap."""
     return "eager" if getattr(config.get_text_config(), "attn_logit_softcapping", None) else None
+
+
+def device_of(model: Any) -> torch.device:
+    embedding = model.get_input_embeddings()
+    device = getattr(getattr(embedding, "_hf_hook", None), "execution_device", None)
+    return torch.device(next(embedding.parameters()).device if device is None else device)

@@ -8,10 +8,13 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from mechkit.models.precision import as_linear, is_plain
 
 # Below this, oneDNN's set-up costs more than it saves.
 _SMALLEST_WEIGHT = 2**16
@@ -60,19 +63,18 @@ class Product:
         return product[:rows].view(*x.shape[:-1], len(self._weight))
 
 
-def accelerable(module: nn.Module) -> dict[nn.Linear, Product]:
+def accelerable(module: nn.Module) -> dict[nn.Module, Product]:
     """The layers that `accelerated` helps. One that accelerate manages keeps its own `forward`."""
-    layers = [
-        layer
-        for layer in module.modules()
-        if type(layer) is nn.Linear and "forward" not in vars(layer) and _suits_onednn(layer.weight)
+    plain: list[Any] = [
+        layer for layer in module.modules() if is_plain(layer) and "forward" not in vars(layer)
     ]
+    layers = [layer for layer in plain if _suits_onednn(layer.weight)]
     total = sum(layer.weight.nbytes for layer in layers)
-    return {layer: Product(layer.weight, layer.bias, among=total) for layer in layers}
+    return {layer: Product(as_linear(layer, layer.weight), layer.bias, among=total) for layer in layers}
 
 
 @contextlib.contextmanager
-def accelerated(layers: Mapping[nn.Linear, Product]) -> Iterator[None]:
+def accelerated(layers: Mapping[nn.Module, Product]) -> Iterator[None]:
     try:
         for layer, product in layers.items():
             vars(layer)["forward"] = product

@@ -31,11 +31,12 @@ class Readout:
 
     @classmethod
     def of(cls, architecture: Architecture) -> "Readout":
-        head = architecture.model.get_output_embeddings()
-        bias = None if head.bias is None else architecture.parameter(head, "bias")
+        head, ending = architecture.model.get_output_embeddings(), architecture.ending
+        weight, bias = architecture.linear_map(head, ending.width)
+        known = slice(ending.vocabulary)  # Some models pad their unembedding, and cut the logits.
+        bias = bias[known] if bias is not None else None
         norm = fp32_copy(architecture, architecture.final_norm)
-        weight = architecture.parameter(head, "weight")
-        return cls(norm, weight, bias, architecture.logit_scale, architecture.logit_cap)
+        return cls(norm, weight[known], bias, ending.scale, ending.cap)
 
     @property
     def vocabulary(self) -> int:

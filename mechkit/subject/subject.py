@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mechkit.arrays import as_indices, as_tensor
+from mechkit.engine.abilities import Abilities
 from mechkit.engine.sites import KINDS, Site, check_sites, parse_site
-from mechkit.errors import InputError, MechkitError
+from mechkit.errors import InputError, MechkitError, NotApplicable
 from mechkit.methods.matching import Expected
 from mechkit.methods.spelling import Speller
 from mechkit.models.checkpoint import Checkpoint, resolve
@@ -63,6 +64,11 @@ class Subject:
     def shape(self) -> Shape:
         """`layers`, `heads`, `width`, `vocabulary`, `context` and `model_type`."""
         return shape_of(self._taken.model.config) if self._taken else self._shape
+
+    @property
+    def heads_by_layer(self) -> list[int]:
+        """How many attention heads each layer has: none where a hybrid has another kind of layer."""
+        return list(self._abilities.heads)
 
     @property
     def device(self) -> torch.device:
@@ -145,10 +151,16 @@ class Subject:
         ids, variant, keep = self._prompts(prompts), as_variant(edits), bool(keep_prefix)
 
         def compute() -> dict[str, Tensor]:
+            self._abilities.require(wanted)
             captured = self._engine.capture(ids, [variant], wanted, keep_prefix=keep)
             return {str(site): x[:, 0, 0] for site, x in captured.items()}
 
         found = self._cached("activations", compute, ids, wanted, variant, keep)
+        for kind, group in groups.items():
+            if len({found[str(site)].shape for site in group}) > 1:
+                raise NotApplicable(
+                    f"this model's layers differ in the width of {kind}; name each site alone"
+                )
         stacked = {s: torch.stack([found[str(site)] for site in group], 1) for s, group in groups.items()}
         return {s: x if s in KINDS else x[:, 0] for s, x in stacked.items()}
 
@@ -209,7 +221,8 @@ class Subject:
     ) -> Tensor:
         """[prompts, layers, heads]: what each head writes at the last token, dotted with `direction`.
 
-        `direction` is [width] or [prompts, width]. `post_norm` passes it through Gemma's post-attention norm.
+        `direction` is [width] or [prompts, width]. `post_norm` applies the norm and factor after attention.
+        Where a layer has fewer heads than others, or no attention, the rest of its row is 0.
         """
         ids, direction, edits = self._prompts(prompts), as_tensor(direction, "direction"), as_variant(edits)
         if tuple(direction.shape) not in ((self.shape.width,), (len(ids), self.shape.width)):
@@ -218,8 +231,9 @@ class Subject:
         def compute() -> dict[str, Tensor]:
             from mechkit.engine.measures import head_projections
 
-            heads = self.activations(ids, ["heads"], edits)["heads"].float()
-            return {"x": head_projections(self._engine, heads, direction, self.shape.heads, bool(post_norm))}
+            sites = [Site("heads", layer) for layer, heads in enumerate(self.heads_by_layer) if heads]
+            outputs = self.activations(ids, sites or [Site("heads", 0)], edits)
+            return {"x": head_projections(self._engine, outputs, direction, bool(post_norm))}
 
         return self._cached("head_projections", compute, ids, direction, bool(post_norm), edits)["x"].clone()
 
@@ -292,7 +306,14 @@ class Subject:
             raise
 
     @property
+    def _abilities(self) -> Abilities:
+        if self._taken:
+            return self._engine.abilities
+        return self._shelf.record(self._shelf.key("abilities"), Abilities, lambda: self._engine.abilities)
+
+    @property
     def _readout(self) -> Readout:
+        self._abilities.require_lens()
         if self._taken:
             self._taken.refuse_wrapped_unembedding()
         return self._engine.readout
@@ -310,8 +331,12 @@ class Subject:
             self._taken = earlier
 
     def _cached(self, kind: str, compute: Callable[[], dict[str, Tensor]], *inputs: Any) -> dict[str, Tensor]:
+        def qualified() -> dict[str, Tensor]:
+            _ = self._abilities  # So that a later run can say which path these came from.
+            return compute()
+
         if self._taken is None:
-            return self._shelf.tensors(self._shelf.key(kind, *inputs), compute)
+            return self._shelf.tensors(self._shelf.key(kind, *inputs), qualified)
         import torch
 
         if kind == "head_projections":
@@ -334,9 +359,12 @@ class Subject:
         return [self.encode(str(p)) if isinstance(p, str) else as_ids(p) for p in as_list(prompts, "prompts")]
 
     def _answer(self, answer: Text) -> Ids:
-        if isinstance(answer, str):
-            return self.encode_answer(answer)
-        ids = as_indices(answer, "an answer")
+        ids = self.encode_answer(answer) if isinstance(answer, str) else as_indices(answer, "an answer")
+        if isinstance(answer, str) and max(ids) >= self.shape.vocabulary:
+            raise InputError(
+                f"the answer {answer!r} holds a token outside the model's vocabulary of "
+                f"{self.shape.vocabulary}; resize the model's embeddings to its tokenizer, or choose another"
+            )
         if not ids or min(ids) < 0 or max(ids) >= self.shape.vocabulary:
             raise InputError(
                 f"an answer is {list(ids)}; give token ids from 0 to {self.shape.vocabulary - 1}"

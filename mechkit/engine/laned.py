@@ -1,0 +1,190 @@
+"""What the two batching paths share: a call's lanes, taken through their tokens in batches that fit."""
+
+import contextlib
+import functools
+import itertools
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mechkit.engine.edits import Variant
+from mechkit.engine.interface import Engine, Forced, Generation, Reduce, forced_tokens, no_room
+from mechkit.engine.lanes import Lanes
+from mechkit.engine.plain import PlainEngine
+from mechkit.engine.pool import PrefixPool
+from mechkit.engine.schedule import Indices
+from mechkit.engine.sites import Site
+from mechkit.errors import is_out_of_memory, overflow
+from mechkit.models.architecture import Architecture
+from mechkit.models.devices import Budget
+from mechkit.models.tokens import Ids
+from mechkit.progress import notice, track
+
+
+class Going(Protocol):
+    """Some lanes under way, from their last prompt token on."""
+
+    lanes: Lanes
+    """Those still going, in the order of `step`'s results."""
+
+    def step(self, sites: Sequence[Site]) -> dict[Site, Tensor]:
+        """Run the current token. Returns each site's [lanes, width]."""
+
+    def feed(self, tokens: Indices, alive: NDArray[np.bool_]) -> None:
+        """Give each lane its next token, and drop those not `alive`; both are [lanes]."""
+
+
+class Needs(NamedTuple):
+    depth: int
+    """How many blocks must run."""
+    steps: Indices
+    """[jobs]: how many tokens a lane runs at most."""
+    sites: int
+    keep_prefix: bool
+
+
+class LanedEngine(Engine):
+    def __init__(
+        self,
+        architecture: Architecture,
+        stop_tokens: frozenset[int] = frozenset(),
+        budget: Budget | None = None,
+    ) -> None:
+        super().__init__(architecture, stop_tokens)
+        self._budget = budget or Budget.of(self.device)
+        self._pool = PrefixPool(self._budget.prefix_bytes)
+
+    @abstractmethod
+    def _buckets(self, lengths: Sequence[int]) -> list[list[int]]:
+        """The numbers of the prompts that run together."""
+
+    @abstractmethod
+    def _active(self) -> contextlib.AbstractContextManager[None]:
+        """The model is set up for this path inside it."""
+
+    @abstractmethod
+    def _start(self, batch: Lanes, needs: Needs, most_lanes: int) -> Iterator[Going]:
+        """The batch in parts that fit, each of which is finished before the next is asked for."""
+
+    def capture(
+        self,
+        prompts: Sequence[Ids],
+        variants: Sequence[Variant],
+        sites: Sequence[Site],
+        *,
+        then: Forced = (),
+        reduce: Reduce | None = None,
+        keep_prefix: bool = False,
+    ) -> dict[Site, Tensor]:
+        forced = forced_tokens(then, len(prompts))
+        positions = 1 + forced.shape[1]
+        self.check(prompts, variants, sites, positions - 1)
+        if self._is_beyond_reach(prompts, positions - 1):
+            return self._plain.capture(prompts, variants, sites, then=then, reduce=reduce)
+        depth = 1 + max((site.layer for site in sites), default=0)
+        lanes = Lanes.of([(prompts, variants)], depth)
+        results: dict[Site, Tensor] = {}
+        finite = torch.ones((), dtype=torch.bool, device=self.device)
+
+        def work(going: Going) -> None:
+            number = torch.as_tensor(going.lanes.number, device=self.device)
+            for position in range(positions):
+                if position:
+                    going.feed(forced[going.lanes.row, position - 1], np.ones(len(number), dtype=bool))
+                for site, x in going.step(sites).items():
+                    finite.logical_and_(x.isfinite().all())  # Before `reduce`, which could hide a NaN.
+                    x = reduce(x) if reduce else x
+                    if site not in results:
+                        results[site] = x.new_empty(len(lanes), positions, x.shape[-1])
+                    results[site][number, position] = x
+
+        self._in_batches(lanes, work, Needs(depth, np.array([positions]), len(sites), keep_prefix))
+        if not finite:
+            raise overflow()
+        return {site: results[site].unflatten(0, (len(prompts), len(variants))) for site in sites}
+
+    def generate_all(self, jobs: Sequence[Generation], *, keep_prefix: bool = False) -> list[list[list[Ids]]]:
+        for job in jobs:
+            self.check(job.prompts, job.variants, (), job.max_new_tokens - 1)
+        if any(self._is_beyond_reach(job.prompts, job.max_new_tokens - 1) for job in jobs):
+            return self._plain.generate_all(jobs)
+        depth = self.architecture.shape.layers
+        lanes = Lanes.of([(job.prompts, job.variants) for job in jobs], depth)
+        outputs: list[Ids] = [()] * len(lanes)
+
+        @functools.cache
+        def goes_on(job: int, prompt: int, output: Ids) -> bool:
+            _, _, limit, settled = jobs[job]
+            ended = len(output) == limit or output[-1] in self.stop_tokens
+            return not (ended or (settled and settled(prompt, output)))
+
+        def work(going: Going) -> None:
+            so_far: list[Ids] = [()] * len(going.lanes)
+            while so_far:
+                # The one read from the device in each step.
+                tokens = self.readout.greedy(going.step([self.final])[self.final]).tolist()
+                if -1 in tokens:
+                    raise overflow()
+                so_far = [(*output, token) for output, token in zip(so_far, tokens, strict=True)]
+                for number, output in zip(going.lanes.number.tolist(), so_far, strict=True):
+                    outputs[number] = output
+                alive = list(map(goes_on, going.lanes.job.tolist(), going.lanes.row.tolist(), so_far))
+                so_far = list(itertools.compress(so_far, alive))
+                going.feed(np.array(tokens), np.array(alive))
+
+        steps = np.array([job.max_new_tokens for job in jobs])
+        self._in_batches(lanes, work, Needs(depth, steps, 1, keep_prefix))
+        flat = iter(outputs)
+        return [[list(itertools.islice(flat, len(job.variants))) for _ in job.prompts] for job in jobs]
+
+    @torch.no_grad()
+    def _in_batches(self, lanes: Lanes, work: Callable[[Going], None], needs: Needs) -> None:
+        if needs.keep_prefix:
+            self._pool.make_way_for(lanes.prompts)
+
+        def fits(batch: Lanes, most_lanes: int) -> bool:
+            try:
+                for going in self._start(batch, needs, most_lanes):
+                    work(going)
+                    del going
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                return False  # Leaving the handler frees the failed batch's tensors.
+            return True
+
+        with self._active():
+            for bucket in track(self._buckets(list(map(len, lanes.prompts))), "batches of prompts"):
+                # Not recursion: a closure that names itself is a cycle, which would hold the results.
+                waiting = [(bucket, len(lanes))]
+                while waiting:
+                    numbers, most_lanes = waiting.pop()
+                    if fits(batch := lanes.of_prompts(numbers), most_lanes):
+                        continue
+                    self._pool.clear()
+                    if half := len(numbers) // 2:
+                        waiting += [(numbers[:half], most_lanes), (numbers[half:], most_lanes)]
+                    elif fewer := min(most_lanes, len(batch)) // 2:
+                        waiting.append((numbers, fewer))
+                    else:
+                        raise no_room(self.device, batch.prompts[0])
+                    notice("Out of memory: halving the batch.")
+
+    def _parts(self, batch: Lanes, costs: Indices, most_lanes: int) -> list[Lanes]:
+        """`costs` [lanes] are in bytes."""
+        return batch.split(costs, min(self._budget.variant_bytes, most_lanes * int(costs.max())))
+
+    @functools.cached_property
+    def _plain(self) -> PlainEngine:
+        return PlainEngine(self.architecture, self.stop_tokens)
+
+    def _is_beyond_reach(self, prompts: Sequence[Ids], extra_tokens: int) -> bool:
+        reach = self.architecture.reach
+        if beyond := reach is not None and max(map(len, prompts)) + extra_tokens > reach:
+            notice(f"Taking the plain path, as this model's rotary angles change beyond {reach} tokens.")
+        return beyond

@@ -1,0 +1,209 @@
+"""Where a block keeps each site, found from what it adds to its input, and checked by the sums.
+
+Names only tell attention from the MLP. Which modules write, through which norms and with which factors,
+is read off the forward pass, so that a site means the same on every family or is refused.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mechkit.models.flow import Call, Flow, Sum, ratio, share
+from mechkit.models.precision import coarsest_dtype, is_close
+
+_MLP = re.compile(r"mlp|moe|feed_?forward|ffn|expert|^fc2$|dense_4h_to_h", re.I)
+_MIXER = re.compile(r"att(entio)?n|mamba|conv(?!1D)|mixer|temporal|recurrent|delta|lstm", re.I)
+# Gemma-4 also adds an embedding of the token in each block.
+_EXTRA = re.compile(r"per_layer")
+_STREAM, _INNER = ("resid_pre", "resid_post"), ("heads", "attn_out", "mlp_out")
+
+
+class Point(NamedTuple):
+    """A module's input or output."""
+
+    path: str
+    """Within the block, which is the empty path."""
+    entering: bool = False
+
+
+@dataclass
+class Layout:
+    points: dict[str, tuple[Point, ...]] = field(default_factory=dict)
+    """By kind of site. A site of several points is their sum."""
+    refusals: dict[str, str] = field(default_factory=dict)
+    """Why each other kind cannot be served."""
+    heads: int = 0
+    """0 where it has no softmax attention."""
+    heads_width: int = 0
+    """Heads times head size, which need not be the model's width."""
+    post_norm: str | None = None
+    """The norm between attention and the stream."""
+    attention_factor: float = 1.0
+    """What multiplies attention's output on its way into the stream."""
+    carries_state: bool = False
+    """Whether anything but softmax attention mixes its tokens."""
+    widest: int = 0
+    """The most numbers that any of its modules makes for one token."""
+    results: int = 0
+    """The length of the tuple that it returns; 0 for a bare tensor."""
+
+    def refuse(self, kinds: tuple[str, ...], reason: str) -> "Layout":
+        for kind in kinds:
+            self.points.pop(kind, None)
+            self.refusals.setdefault(kind, reason)
+        return self
+
+
+class _Write(NamedTuple):
+    last: Call
+    """The module whose output is added."""
+    source: Call | None
+    """The same, or the one that feeds it if it is a norm. None where several do."""
+    role: str | None
+
+
+def layout_of(block: Call | None, flow: Flow, width: int) -> Layout:
+    if block is None or flow.times_called[block.module] > 1:
+        return Layout().refuse(_STREAM + _INNER, "the block does not run exactly once on a text")
+    made = [call.output.numel() for call in block.inner if call.output is not None]
+    layout = Layout(heads=block.heads, widest=max(made, default=0) // flow.tokens, results=len(block.results))
+    stream = (1, flow.tokens, width)
+    shapes = [None if x is None else tuple(x.shape) for x in (block.input, block.output)]
+    if shapes != [stream, stream] or stream in block.results[1:]:
+        return layout.refuse(_STREAM + _INNER, "its blocks pass on more than one residual stream")
+    layout.points = {"resid_pre": (Point("", entering=True),), "resid_post": (Point(""),)}
+
+    kept = share(block.given, block.made)
+    if not kept:
+        return layout.refuse(_INNER, "the block's output is not its input plus what its parts write")
+    writes = _writes(block, flow)
+    if writes is None or not _adds_up(block, kept, writes):
+        return layout.refuse(_INNER, "the block's input plus what its modules write is not its output")
+    layout.carries_state = any(write.role == "state" for write in writes)
+    _place_attention(layout, block, flow, writes)
+    _place_mlp(layout, block, writes)
+    return layout
+
+
+def _writes(block: Call, flow: Flow) -> list[_Write] | None:
+    """The outermost modules whose outputs make up what the block adds, in the order in which they ran."""
+    once = [call for call in block.inner if flow.times_called[call.module] == 1]
+    found = _cover({n: factor for n, factor in block.made.items() if n not in block.given}, once)
+    if found is None:
+        return None
+    writes = []
+    for call in found:
+        sources = (_cover(call.given, once) or []) if call.is_norm else [call]
+        # Behind a norm, the first of several branches says what they are.
+        first = sources[0] if sources else None
+        while first and first.is_norm:
+            first = next(iter(_cover(first.given, once) or []), None)
+        writes.append(_Write(call, sources[0] if len(sources) == 1 else None, first and _role(first, block)))
+    return writes
+
+
+def _cover(terms: Sum, calls: list[Call]) -> list[Call] | None:
+    left, found = dict(terms), []
+    for number, call in sorted(enumerate(calls), key=lambda pair: pair[1].path.count(".")):
+        if share(call.made, left) is not None and not call.given.keys() & call.made.keys():
+            found.append(number)
+            left = {n: factor for n, factor in left.items() if n not in call.made}
+    return None if left else [calls[number] for number in sorted(found)]
+
+
+def _role(call: Call, block: Call) -> str | None:
+    """By the block's child that holds `call`, as BLOOM's attention adds the stream itself."""
+    name = _within(call, block).partition(".")[0]
+    child = next((c for c in block.inner if _within(c, block) == name), call)
+    for label in (type(child.module).__name__, name):
+        if _EXTRA.search(label):
+            return "extra"
+        if _MLP.search(label):
+            return "mlp"
+        if _MIXER.search(label):
+            return "attention" if child.heads else "state"
+    return None
+
+
+def _adds_up(block: Call, kept: float, writes: list[_Write]) -> bool:
+    assert block.input is not None
+    assert block.output is not None
+    parts = [kept * block.input.float()]
+    for write in writes:
+        if write.last.output is None or write.last.output.numel() != block.input.numel():
+            return False
+        factor = share(write.last.made, block.made) or 0
+        parts.append(factor * write.last.output.float().reshape(block.input.shape).to(block.input.device))
+    stacked = torch.stack(parts)
+    return is_close(stacked.sum(0), block.output, block.output.dtype, size=stacked.abs().sum(0))
+
+
+def _place_attention(layout: Layout, block: Call, flow: Flow, writes: list[_Write]) -> None:
+    """In a block without attention, whatever mixes the tokens in its place makes `attn_out`."""
+    mixers = [w for w in writes if w.role == "attention"] or [w for w in writes if w.role == "state"]
+    if len(mixers) != 1 or mixers[0].source is None:
+        has_none = not mixers and all(write.role for write in writes)
+        layout.heads = 0 if has_none else layout.heads
+        reason = "the block has no attention" if has_none else "no one module writes the block's attention"
+        layout.refuse(("heads", "attn_out"), reason)
+        return
+    last, source, role = mixers[0]
+    assert source is not None
+    layout.points["attn_out"] = (Point(_within(source, block)),)
+    if role == "state":
+        layout.heads = 0
+        layout.refuse(("heads",), f"the block has a {type(source.module).__name__} in place of attention")
+        return
+
+    joined = next(s for s in flow.additions if share(last.made, s) and share(block.given, s))
+    layout.attention_factor = (share(last.made, joined) or 0) / (share(block.given, joined) or 1)
+    layout.post_norm = None if last is source else _within(last, block)
+    layout.heads = source.heads or layout.heads
+    same = (c for c in (*source.inner, source) if ratio(c.made, source.made) == 1 and c.given != c.made)
+    projection = next(same, None)
+    if last is not source and ratio(source.made, last.given) != 1:
+        layout.refuse(("heads",), "attention's output is changed before its norm")
+    elif projection and flow.times_called[projection.module] == 1 and _heads_add_up(projection, layout, flow):
+        assert projection.input is not None
+        layout.points["heads"] = (Point(_within(projection, block), entering=True),)
+        layout.heads_width = projection.input.shape[-1]
+    else:
+        layout.refuse(("heads",), "what its heads write does not add up to attention's output")
+
+
+def _heads_add_up(projection: Call, layout: Layout, flow: Flow) -> bool:
+    """At the last token, each head alone goes through the module, whose weight may be quantised."""
+    x, heads = projection.input, layout.heads
+    if x is None or projection.output is None or projection.heads or x.shape[-1] % heads:
+        return False
+    if x.numel() != flow.tokens * x.shape[-1] or projection.output.numel() % flow.tokens:
+        return False
+    by_head = x.reshape(flow.tokens, heads, -1)[-1]
+    masks = torch.eye(heads + 1, heads, device=x.device, dtype=x.dtype)
+    alone: Tensor = projection.module((masks[:, :, None] * by_head).flatten(1)[None])[0].float()
+    total = (alone[:-1] - alone[-1]).sum(0) + alone[-1]
+    dtype = coarsest_dtype(projection.module, x.dtype)
+    return is_close(total, projection.output.reshape(flow.tokens, -1)[-1], dtype, size=alone.abs().sum(0))
+
+
+def _place_mlp(layout: Layout, block: Call, writes: list[_Write]) -> None:
+    own = [write for write in writes if write.role == "mlp"]
+    factors = {share(write.last.made, block.made) for write in own}
+    normed = [write for write in own if write.last is not write.source]
+    if unknown := [write.last for write in writes if write.role is None]:
+        layout.refuse(("mlp_out",), f"{_within(unknown[0], block)} writes too, and may be part of the MLP")
+    elif not own:
+        layout.refuse(("mlp_out",), "the block has no MLP")
+    elif len(own) == 1 and normed:
+        layout.points["mlp_out"] = (Point(_within(own[0].last, block), entering=True),)
+    elif normed or len(factors) > 1:
+        layout.refuse(("mlp_out",), "the MLP's branches are scaled apart, so it has no one output")
+    else:
+        layout.points["mlp_out"] = tuple(Point(_within(write.last, block)) for write in own)
+
+
+def _within(call: Call, block: Call) -> str:
+    return call.path.removeprefix(f"{block.path}.")

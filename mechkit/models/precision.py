@@ -1,0 +1,29 @@
+"""Telling rounding from a fault, and plain weights from those that only their module can read."""
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+
+def is_close(ours: Tensor, theirs: Tensor, dtype: torch.dtype, *, size: Tensor | None = None) -> bool:
+    """Whether all vectors [..., width] differ by a few roundings at most. `size` is that of a sum's terms."""
+    theirs = theirs.to(ours.device).float()
+    scale = (theirs if size is None else size).norm(dim=-1)
+    allowed = max(1e-4, 4 * torch.finfo(dtype).eps) * scale
+    return bool(((ours.float() - theirs).norm(dim=-1) <= allowed).all())
+
+
+def coarsest_dtype(module: nn.Module, dtype: torch.dtype) -> torch.dtype:
+    """What `module` rounds like when run in `dtype`. Quantised layers round their inputs too."""
+    is_quantised = any(not weight.is_floating_point() for weight in module.parameters())
+    return torch.bfloat16 if is_quantised else dtype
+
+
+def is_plain(module: nn.Module) -> bool:
+    """Whether it multiplies by its `weight` as that stands."""
+    return type(module) in (nn.Linear, Conv1D) and type(module.weight) in (nn.Parameter, Tensor)
+
+
+def as_linear(module: nn.Module, weight: Tensor) -> Tensor:
+    """A plain module's weight as [outputs, inputs]. GPT-2 stores it transposed."""
+    return weight.T if isinstance(module, Conv1D) else weight

@@ -1,0 +1,165 @@
+"""Holding everything that `Subject` serves on one family to hooks written by hand."""
+
+import contextlib
+from dataclasses import dataclass, field
+
+import torch
+
+from mechkit import AblateHeads, Add, MechkitError, NotApplicable, ProjectOut, Replace, Site, Subject
+from mechkit.engine.sites import KINDS
+from mechkit.models.devices import Placement
+from mechkit.store.store import Store
+from mechkit.subject.slot import Slot
+from tests.engine.helpers import noise, prompt
+from tests.families.by_hand import ByHand
+from tests.families.shrink import Unshrinkable, save_shrunk
+from tests.tiny import WINDOW
+
+PROMPTS = [prompt(3 * WINDOW + 1), prompt(2), prompt(WINDOW - 1)]
+TOKENS = list(range(20, 40))
+NEW_TOKENS = 4
+
+
+@dataclass
+class Outcome:
+    family: str
+    state: str
+    """`right`, `wrong`, `refused` or `not shrunk`."""
+    detail: str
+    """The path that it took, or what went wrong."""
+    lacks: dict[str, str] = field(default_factory=dict)
+    """What some or all of its layers cannot serve, and why."""
+
+
+def check_family(family, tokenizer, folder):
+    try:
+        twin = save_shrunk(family, tokenizer, folder / "model")
+    except Unshrinkable as error:
+        return Outcome(family, "not shrunk", str(error))
+    subject = Subject(str(folder / "model"), Store(folder / "cache"), Slot(Placement("cpu", "float32")))
+    try:
+        path = subject._abilities.path
+    except MechkitError as error:
+        return Outcome(family, "refused", str(error).removeprefix(f"{subject.name}: "))
+    try:
+        return Outcome(family, "right", path, Comparison(subject, ByHand(twin)).run())
+    except Exception as error:
+        return Outcome(family, "wrong", f"{type(error).__name__}: {error}")
+
+
+def assert_near(ours, theirs, what):
+    error = float((ours - theirs).norm() / theirs.norm().clamp_min(1e-6))
+    assert error < 5e-4, f"{what} is off by {error:.2g}"
+
+
+class Comparison:
+    def __init__(self, subject, hand):
+        self.subject, self.hand, self.lacks = subject, hand, {}
+        self.layers = range(subject.shape.layers)
+
+    def run(self):
+        self.scores([((), ())])
+        sites = [site for layer in self.layers for kind in KINDS if self.serves(site := Site(kind, layer))]
+        clean = self.activations(sites)
+        edits = [self.edit(site, clean[site], n) for n, site in enumerate(sites)]
+        self.scores([((), ()), *edits])
+        self.generation([((), ()), *[pair for pair in edits if isinstance(pair[0][0], Add)][::2]])
+        with self.or_lacks("lens"):
+            self.lens()
+        with self.or_lacks("heads"):
+            self.head_projections([site.layer for site in sites if site.kind == "heads"])
+        return self.lacks
+
+    @contextlib.contextmanager
+    def or_lacks(self, what):
+        try:
+            yield
+        except NotApplicable as reason:
+            self.lacks.setdefault(what, str(reason).partition(": ")[2] or str(reason))
+
+    def serves(self, site):
+        with self.or_lacks(site.kind):
+            self.subject._abilities.require([site])
+            return True
+        return False
+
+    def activations(self, sites):
+        ours = self.subject.activations(PROMPTS, sites) if sites else {}
+        for number, ids in enumerate(PROMPTS):
+            for site, theirs in self.hand.run(ids, read=sites)[1].items():
+                assert_near(ours[site][number], theirs, site)
+        return ours
+
+    def edit(self, site, clean, number):
+        """A variant, and the same by hand as a kind, a layer and a function. The sorts take turns."""
+        vector = noise(clean.shape[-1], seed=number) * clean.std()
+        unit, heads = vector / vector.norm(), self.subject.heads_by_layer[site.layer]
+        sorts = [
+            (Add(site, vector), lambda x: x + vector),
+            (Replace(site, vector), lambda x: vector.expand_as(x)),
+            (ProjectOut(site, unit), lambda x: x - (x @ unit)[:, None] * unit),
+        ]
+        if site.kind == "heads":
+            first = torch.arange(len(vector)) < len(vector) // heads
+            sorts[1] = AblateHeads(site, [0], vector.view(heads, -1)), lambda x: vector.where(first, x)
+        ours, theirs = sorts[number % 3]
+        return [ours], [(*site, theirs)]
+
+    def logits(self, ids, then, changes):
+        return self.hand.run(ids + then, [(kind, layer, len(ids) - 1, f) for kind, layer, f in changes])[0]
+
+    def scores(self, edits):
+        ours = self.subject.log_probs(PROMPTS, TOKENS, [variant for variant, _ in edits])
+        for number, ids in enumerate(PROMPTS):
+            for found, (variant, changes) in zip(ours[number], edits, strict=True):
+                theirs = self.logits(ids, (), changes).log_softmax(-1)[TOKENS]
+                what = " ".join(f"{type(edit).__name__} at {edit.site}" for edit in variant) or "a score"
+                assert_near(found, theirs, what)
+                assert_near(found - found.mean(), theirs - theirs.mean(), what)
+
+    def generation(self, edits):
+        ours = self.subject.generate(PROMPTS, [variant for variant, _ in edits], max_new_tokens=NEW_TOKENS)
+        stops = self.hand.model.generation_config.eos_token_id
+        for texts, ids in zip(ours, PROMPTS, strict=True):
+            for text, (_, changes) in zip(texts, edits, strict=True):
+                then = ()
+                while (
+                    len(then) < NEW_TOKENS
+                    and (t := int(self.logits(ids, then, changes).argmax())) not in stops
+                ):
+                    then += (t,)
+                assert text == self.subject.decode(then), "a continuation differs"
+
+    def lens(self):
+        last = Site("resid_post", self.layers[-1])
+        ours = self.subject.lens.logits(self.subject.activations(PROMPTS, [last])[last], TOKENS)
+        assert_near(ours, torch.stack([self.logits(ids, (), ())[TOKENS] for ids in PROMPTS]), "the lens")
+
+    def head_projections(self, layers):
+        """Against each head alone through its projection, and against what silencing them takes away."""
+        ids, direction = PROMPTS[0], noise(self.subject.shape.width)
+        raw, normed = (
+            self.subject.head_projections([ids], direction, post_norm=on)[0] for on in (False, True)
+        )
+        assert not raw[[layer for layer in self.layers if layer not in layers]].any()
+        for layer in layers:
+            ((projection, _),), heads = self.hand.places("heads", layer), self.subject.heads_by_layer[layer]
+            outputs = self.hand.run(ids, read=[("heads", layer)])[1]["heads", layer].view(heads, -1)
+            with torch.no_grad():
+                alone = projection((torch.eye(heads + 1, heads)[:, :, None] * outputs).flatten(1))
+            assert_near(raw[layer, :heads], (alone[:-1] - alone[-1]) @ direction, f"layer {layer}'s heads")
+            if alone[-1].any() and self.subject._engine.architecture.layout(layer).post_norm:
+                continue  # Under a norm, a bias alone is no baseline.
+            written = self.output(ids, layer, []) - self.output(
+                ids, layer, [("heads", layer, 0, torch.zeros_like)]
+            )
+            size = float((written * direction).abs().sum())
+            assert abs(normed[layer].sum() - written @ direction) < 5e-4 * size, f"post_norm in layer {layer}"
+
+    def output(self, ids, layer, changes):
+        """The block's output, where nothing that follows attention writes."""
+        with contextlib.ExitStack() as stack:
+            if extra := getattr(self.hand.blocks[layer], "per_layer_projection", None):
+                stack.enter_context(extra.register_forward_hook(lambda _, __, x: 0 * x))
+            silent = [("mlp_out", layer, 0, torch.zeros_like)] * self.serves(Site("mlp_out", layer))
+            return self.hand.run(ids, [*changes, *silent], [("resid_post", layer)])[1]["resid_post", layer]
