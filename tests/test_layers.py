@@ -29,8 +29,6 @@ LAYERS = {name: set() for name in (*SHARED, "inputs", "store", "methods")} | {
     "cli": {"plugin", "papers", "report", "store"},
 }
 THINGS = r"framing|steer|triplet|\bsand\b|moral|sympathetic|condemning|function.vector"
-# There these words are the `model_type` of an architecture.
-ARCHITECTURES = "mechkit/models/architecture.py"
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Tiny random checkpoints of each supported architecture, saved in the layout of the real ones.
+"""Tiny random checkpoints of the papers' architectures and two older ones, saved in the layout of the real ones.
 
 Each keeps the features of its family that are easy to get wrong: grouped heads, a head size that is
 not width / heads, a sliding window shorter than most prompts, rope scaling, and soft-caps that
@@ -25,7 +25,6 @@ from transformers import (
 )
 
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text", "gemma3", "gpt2", "gpt_neox")
-FAST_ARCHITECTURES = ARCHITECTURES[:-2]
 WINDOW = 6
 
 BOS, EOS, START_OF_TURN, END_OF_TURN = "<bos>", "<eos>", "<start_of_turn>", "<end_of_turn>"

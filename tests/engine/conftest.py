@@ -3,7 +3,7 @@ import functools
 import pytest
 
 from tests.engine.helpers import start
-from tests.tiny import ARCHITECTURES, FAST_ARCHITECTURES, save_tiny
+from tests.tiny import ARCHITECTURES, save_tiny
 
 
 @pytest.fixture(scope="session")
@@ -19,11 +19,6 @@ def engine_of(folder_of):
 
 @pytest.fixture(scope="session", params=ARCHITECTURES)
 def engine(request, engine_of):
-    return engine_of(request.param)
-
-
-@pytest.fixture(scope="session", params=FAST_ARCHITECTURES)
-def fast(request, engine_of):
     return engine_of(request.param)
 
 

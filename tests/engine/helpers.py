@@ -4,7 +4,6 @@ import torch
 
 from mechkit.engine.edits import AblateHeads, Add, ProjectOut, Replace
 from mechkit.engine.plain import PlainEngine
-from mechkit.engine.shared import SharedPrefixEngine
 from mechkit.engine.sites import KINDS, Site
 from mechkit.engine.start import start_engine
 from mechkit.models.devices import Budget
@@ -34,7 +33,13 @@ def plain_twin(engine):
 
 
 def with_budget(engine, budget):
-    return SharedPrefixEngine(engine.architecture, engine.stop_tokens, budget)
+    return type(engine)(engine.architecture, engine.stop_tokens, budget)
+
+
+def output_matrix(engine, layer):
+    """[heads * head size, width]"""
+    parts = engine.architecture
+    return parts.linear_map(parts.output_projection(layer), parts.layout(layer).heads_width)[0].T
 
 
 def noise(*shape, seed=0):
@@ -43,7 +48,11 @@ def noise(*shape, seed=0):
 
 def width_at(engine, site):
     architecture = engine.architecture
-    return architecture.heads_width(site.layer) if site.kind == "heads" else architecture.config.hidden_size
+    return (
+        architecture.layout(site.layer).heads_width
+        if site.kind == "heads"
+        else architecture.config.hidden_size
+    )
 
 
 def edits_at(engine, site, prompts, seed=0):

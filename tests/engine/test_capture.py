@@ -16,6 +16,7 @@ from tests.engine.helpers import (
     SITES,
     assert_same,
     noise,
+    output_matrix,
     plain_twin,
     prompt,
     relative_error,
@@ -68,7 +69,7 @@ def test_head_contributions_sum_to_the_attention_output(engine):
     heads, output = Site("heads", 2), Site("attn_out", 2)
     seen = engine.capture(PROMPTS, [()], [heads, output])
     by_head = seen[heads].view(len(PROMPTS), 4, -1)
-    total = torch.einsum("phs,hsw->pw", by_head, engine.architecture.output_matrix(2).unflatten(0, (4, -1)))
+    total = torch.einsum("phs,hsw->pw", by_head, output_matrix(engine, 2).unflatten(0, (4, -1)))
     bias = engine.architecture.output_projection(2).bias
     assert relative_error(total + (0 if bias is None else bias), seen[output][:, 0, 0]) < 1e-5
 

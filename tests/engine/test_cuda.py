@@ -21,7 +21,7 @@ from tests.engine.helpers import (
 )
 from tests.gpu import pretend
 from tests.models.helpers import load
-from tests.tiny import ARCHITECTURES, FAST_ARCHITECTURES, WINDOW
+from tests.tiny import ARCHITECTURES, WINDOW
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -34,7 +34,7 @@ def assert_agree(engine, oracle):
     assert engine.generate(*call, 3) == oracle.generate(*call, 3)
 
 
-@pytest.mark.parametrize("architecture", FAST_ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_the_fast_path_equals_the_plain_one(folder_of, architecture):
     engine = start(folder_of(architecture), device="cuda")
     assert_agree(engine, plain_twin(engine))

@@ -13,12 +13,13 @@ from tests.engine.helpers import (
     assert_same,
     mixed_variants,
     noise,
+    output_matrix,
     plain_twin,
     relative_error,
     start,
 )
 from tests.models.helpers import offload
-from tests.tiny import FAST_ARCHITECTURES, save_tiny
+from tests.tiny import ARCHITECTURES, save_tiny
 
 
 def logits(engine, variants):
@@ -26,7 +27,7 @@ def logits(engine, variants):
     return engine.readout.token_logits(residual, range(200))
 
 
-@pytest.mark.parametrize("architecture", FAST_ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_bf16_noise_is_small_and_no_worse_than_the_models_own(engine_of, folder_of, architecture):
     half = start(folder_of(architecture), dtype="bfloat16")
     variants = mixed_variants(half, len(PROMPTS))[:4]
@@ -75,5 +76,5 @@ def test_weights_offloaded_to_disk_give_the_same_results(
     call = PROMPTS[:1], mixed_variants(resident, 1)[::3]
     assert_same(offloaded.capture(*call, SITES), resident.capture(*call, SITES))
     assert offloaded.generate(*call, 2) == resident.generate(*call, 2)
-    assert torch.equal(offloaded.architecture.output_matrix(2), resident.architecture.output_matrix(2))
+    assert torch.equal(output_matrix(offloaded, 2), output_matrix(resident, 2))
     assert torch.equal(offloaded.readout.gain(), resident.readout.gain())

@@ -45,32 +45,32 @@ EDITS = st.tuples(st.sampled_from(SITES), st.integers(0, 41))
     budget=st.sampled_from([ROOMY, CRAMPED]),
     keep=st.booleans(),
 )
-def test_any_capture_equals_the_plain_path(fast, prompts, recipes, sites, then, budget, keep):
+def test_any_capture_equals_the_plain_path(engine, prompts, recipes, sites, then, budget, keep):
     def build(site, number):
-        choices = edits_at(fast, site, len(prompts), seed=number)
+        choices = edits_at(engine, site, len(prompts), seed=number)
         return choices[number % len(choices)]
 
     call = prompts, [[build(*edit) for edit in recipe] for recipe in recipes], sites
-    ours = with_budget(fast, budget).capture(*call, then=then, keep_prefix=keep)
-    assert_same(ours, plain_twin(fast).capture(*call, then=then))
+    ours = with_budget(engine, budget).capture(*call, then=then, keep_prefix=keep)
+    assert_same(ours, plain_twin(engine).capture(*call, then=then))
 
 
-def test_every_site_equals_the_plain_path_below_at_and_beyond_the_window(fast):
-    call = PROMPTS, mixed_variants(fast, len(PROMPTS)), SITES
+def test_every_site_equals_the_plain_path_below_at_and_beyond_the_window(engine):
+    call = PROMPTS, mixed_variants(engine, len(PROMPTS)), SITES
     then = prompt(WINDOW + 1)
-    assert_same(fast.capture(*call, then=then), plain_twin(fast).capture(*call, then=then))
+    assert_same(engine.capture(*call, then=then), plain_twin(engine).capture(*call, then=then))
 
 
 @pytest.mark.skipif(not matmul._has_onednn(), reason="oneDNN is used on x86 only")
 @pytest.mark.parametrize(("budget", "keep"), [(ROOMY, False), (CRAMPED, True)], ids=["joined", "spilled"])
-def test_products_through_onednn_equal_the_plain_path(fast, monkeypatch, budget, keep):
+def test_products_through_onednn_equal_the_plain_path(engine, monkeypatch, budget, keep):
     monkeypatch.setattr(matmul, "_SMALLEST_WEIGHT", 0)
     monkeypatch.setattr(matmul, "_USES_BEFORE_COPYING", 2)
-    engine, call = with_budget(fast, budget), (PROMPTS, mixed_variants(fast, len(PROMPTS)), SITES)
+    engine, call = with_budget(engine, budget), (PROMPTS, mixed_variants(engine, len(PROMPTS)), SITES)
     assert engine._blocks._linear_layers
     engine.capture(PROMPTS, [()], SITES[:1], keep_prefix=keep)
     assert_same(
-        engine.capture(*call, then=(20,), keep_prefix=keep), plain_twin(fast).capture(*call, then=(20,))
+        engine.capture(*call, then=(20,), keep_prefix=keep), plain_twin(engine).capture(*call, then=(20,))
     )
 
 
@@ -124,7 +124,7 @@ def test_no_bit_depends_on_what_the_pool_holds(llama, keep):
 def test_earlier_prompts_are_kept_up_to_a_limit(llama, prefills, monkeypatch, held, on_disk, times_prefilled):
     monkeypatch.setattr(pool, "_EARLIER_LISTS", on_disk)
     first, second = [prompt(9)], [prompt(9, seed=1)]
-    one_prefix = 8 * LAYERS * 2 * llama.architecture.attention(0).k_proj.out_features * 4
+    one_prefix = 8 * LAYERS * 2 * llama.architecture.blocks[0].self_attn.k_proj.out_features * 4 + 8 * 8
     engine = with_budget(llama, Budget(2048, 2**28, prefix_bytes=held * one_prefix))
     seen = [engine.capture(prompts, [()], SITES, keep_prefix=True) for prompts in (first, second, first)]
     assert_same(seen[2], seen[0])

@@ -4,27 +4,22 @@ import pytest
 import torch
 
 from mechkit.engine import branches
+from mechkit.engine.batched import BatchedEngine
+from mechkit.engine.block_calls import BlockCalls
 from mechkit.engine.edits import Add
-from mechkit.engine.plain import PlainEngine
-from mechkit.engine.shared import SharedPrefixEngine
+from mechkit.engine.sites import Site
 from mechkit.engine.start import start_engine
-from mechkit.errors import CheckpointError, NumericalError
-from mechkit.models.architecture import Architecture
+from mechkit.errors import CheckpointError, NotApplicable, NumericalError
 from mechkit.models.readout import Readout
-from tests.engine.helpers import PROMPTS, noise, plain_twin, prompt, start
+from tests.engine.helpers import PROMPTS, assert_same, noise, plain_twin, prompt, start
 from tests.models.helpers import edit_weights, load
-from tests.tiny import ARCHITECTURES, FAST_ARCHITECTURES, save_tiny
+from tests.tiny import ARCHITECTURES, save_tiny
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_known_families_get_the_fast_path_and_others_the_plain_one(engine_of, architecture):
-    expected = SharedPrefixEngine if architecture in FAST_ARCHITECTURES else PlainEngine
-    assert type(engine_of(architecture)) is expected
-
-
-def test_rotary_scaling_that_depends_on_length_gets_the_plain_path(tmp_path):
-    rope = {"rope_type": "dynamic", "rope_theta": 10_000.0, "factor": 2.0}
-    assert type(start(save_tiny("llama", tmp_path, rope_parameters=rope))) is PlainEngine
+def test_an_ordinary_transformer_qualifies_for_the_fast_path(folder_of, architecture, dtype):
+    assert start(folder_of(architecture), dtype=dtype).abilities.path == "fast"
 
 
 @pytest.mark.parametrize("architecture", ["gemma3", "gemma3_text"])
@@ -46,25 +41,76 @@ def without(field):
 
 
 def positions_doubled():
-    rotary = Architecture.rotary
-    return Architecture, "rotary", lambda self, hidden, positions: rotary(self, hidden, 2 * positions)
+    embed = BlockCalls.embed
+    return BlockCalls, "embed", lambda self, tokens, positions: embed(self, tokens, 2 * positions)
 
 
 @pytest.mark.parametrize(
-    ("sabotage", "culprit"),
-    [
-        pytest.param((Readout, "normed", lambda self, x: x), "the last layer's lens", id="final norm"),
-        pytest.param((Architecture, "logit_cap", None), "the last layer's lens", id="logit cap"),
-        pytest.param(without("cap"), "the fast path", id="attention cap"),
-        pytest.param(without("window"), "the fast path", id="window"),
-        pytest.param(positions_doubled(), "the fast path", id="positions"),
-    ],
+    "sabotage",
+    [(Readout, "normed", lambda self, x: x), (Readout, "_finish", lambda self, x: x)],
+    ids=["norm", "cap"],
 )
-def test_the_self_check_catches_sabotage(engine_of, monkeypatch, sabotage, culprit):
+def test_scores_that_are_not_the_models_own_are_refused(engine_of, monkeypatch, sabotage):
     model = engine_of("gemma2").architecture.model
     monkeypatch.setattr(*sabotage)
-    with pytest.raises(CheckpointError, match=f"tiny: self-check failed: {culprit}"):
+    with pytest.raises(CheckpointError, match="tiny: self-check failed: the last layer's lens"):
         start_engine(model, "tiny", prompt(9))
+
+
+@pytest.mark.parametrize(
+    "sabotage", [without("cap"), without("window"), positions_doubled()], ids=["cap", "window", "positions"]
+)
+def test_a_fast_path_that_differs_from_the_plain_one_is_not_taken(engine_of, monkeypatch, sabotage):
+    model = engine_of("gemma2").architecture.model
+    monkeypatch.setattr(*sabotage)
+    path = start_engine(model, "tiny", prompt(9)).abilities.path
+    assert path.startswith("batched, as the fast path differs from the plain one by ")
+
+
+def test_an_attention_argument_that_mechkit_does_not_know_rules_out_the_fast_path(folder_of):
+    model = load(folder_of("llama"))
+    attention = model.model.layers[2].self_attn
+    attention.register_forward_pre_hook(lambda _, a, k: (a, k | {"lookback": 4096}), with_kwargs=True)
+    assert (
+        "batched, as its attention takes the argument lookback"
+        in start_engine(model, "tiny", prompt(9)).abilities.path
+    )
+
+
+def test_in_bf16_a_faint_convolution_is_noticed_and_the_plain_path_is_the_last_resort(folder_of, monkeypatch):
+    model = load(folder_of("llama"), "bfloat16")
+    values = model.model.layers[3].self_attn.v_proj
+    values.register_forward_hook(lambda _, __, x: x + 0.1 * torch.nn.functional.pad(x, (0, 0, 1, -1)))
+    monkeypatch.setattr(BatchedEngine, "capture", lambda *_, **__: 1 / 0)
+    assert start_engine(model, "tiny", prompt(9)).abilities.path == (
+        "plain, as more than attention makes a token depend on its neighbours or its place, "
+        "and its code does not run on the batched path (ZeroDivisionError)"
+    )
+
+
+@pytest.mark.parametrize(
+    ("module", "change", "refused"),
+    [
+        ("self_attn.o_proj", lambda _, __, x: x.tanh(), {"heads"}),
+        ("", lambda _, __, x: x + torch.ones_like(x), {"heads", "attn_out", "mlp_out"}),
+        # A write through a view, which only the sum can show.
+        ("", lambda _, __, x: (x[..., :4].zero_(), x)[1], {"heads", "attn_out", "mlp_out"}),
+    ],
+    ids=["heads do not add up", "a write of no module", "a hidden write"],
+)
+def test_a_site_that_fails_its_sum_is_refused_by_name_and_the_others_serve(
+    folder_of, module, change, refused
+):
+    model = load(folder_of("llama"))
+    model.model.layers[1].get_submodule(module).register_forward_hook(change)
+    engine = start_engine(model, "tiny", prompt(9))
+    assert set(engine.abilities.refusals) == {f"{kind}.1" for kind in refused}
+    with pytest.raises(NotApplicable, match=r"this model has no site heads\.1: "):
+        engine.capture(PROMPTS, [()], [Site("heads", 1)])
+    with pytest.raises(NotApplicable, match=r"no site heads\.1"):
+        engine.generate(PROMPTS, [[Add("heads.1", noise(64))]], 1)
+    call = PROMPTS, [()], [Site("heads", 2), Site("resid_post", 1)]
+    assert_same(engine.capture(*call), plain_twin(engine).capture(*call))
 
 
 def test_a_nan_weight_fails_at_the_start(tmp_path):
@@ -86,11 +132,10 @@ def test_weights_that_overflow_fp16_fail_in_fp16_only(tmp_path):
 
 
 @pytest.mark.parametrize(("dtype", "scale"), [("float32", torch.nan), ("float16", 1e6)])
-def test_a_variant_that_is_not_finite_is_an_error_on_both_paths(folder_of, dtype, scale):
-    architecture = Architecture.of(load(folder_of("llama"), dtype))
-    fast = SharedPrefixEngine(architecture)
+def test_a_variant_that_is_not_finite_is_an_error_on_every_path(folder_of, dtype, scale):
+    fast = start(folder_of("llama"), dtype=dtype)
     variants = [(), [Add("resid_post.1", noise(32), scale)]]
-    for engine in (fast, plain_twin(fast)):
+    for engine in (fast, BatchedEngine(fast.architecture), plain_twin(fast)):
         with pytest.raises(NumericalError):
             engine.generate(PROMPTS, variants, 2)
         with pytest.raises(NumericalError):  # Token ids would hide it.

@@ -13,7 +13,6 @@ from mechkit.engine.edits import Add
 from mechkit.engine.interface import Generation
 from mechkit.engine.shared import SharedPrefixEngine
 from mechkit.engine.sites import Site
-from mechkit.models.architecture import Architecture
 from tests.engine.helpers import LAYERS, PROMPTS, SITES, mixed_variants, noise, prompt
 
 # The host waits for these. The second row's results have shapes that depend on the data.
@@ -109,11 +108,11 @@ def test_decoding_calls_each_block_once_a_step_and_drops_settled_rows(llama):
     assert rows_per_call(llama, lambda: endless.generate(*call)) == [[7 + 10, 5, 5]] * 3 + [[7, 10, 5, 5]]
 
 
-def test_the_host_waits_once_a_decoding_step_and_never_between_blocks(fast):
-    variants, endless = mixed_variants(fast, len(PROMPTS)), SharedPrefixEngine(fast.architecture)
-    with Waits().watching(fast) as decoding:
+def test_the_host_waits_once_a_decoding_step_and_never_between_blocks(engine):
+    variants, endless = mixed_variants(engine, len(PROMPTS)), SharedPrefixEngine(engine.architecture)
+    with Waits().watching(engine) as decoding:
         endless.generate(PROMPTS, variants, 3)
-    with Waits().watching(fast) as capturing:
+    with Waits().watching(engine) as capturing:
         endless.capture(PROMPTS, variants, SITES, then=(20, 21))
     assert (decoding.reads, decoding.in_loop) == (3, [])
     assert (capturing.reads, capturing.in_loop) == (1, [])
@@ -130,7 +129,9 @@ def test_a_wait_between_blocks_would_be_noticed(llama, fault):
 
 
 def on_meta(engine):
-    return SharedPrefixEngine(Architecture.of(copy.deepcopy(engine.architecture.model).to("meta")))
+    architecture = copy.deepcopy(engine.architecture)
+    architecture.model.to("meta")
+    return SharedPrefixEngine(architecture)
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma2", "gemma3"])
