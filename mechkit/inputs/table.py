@@ -22,6 +22,7 @@ MAX_LINES = 2_000_000
 MAX_CELL_CHARACTERS = 100_000
 MAX_TITLE_LINES = 50
 
+_SHOWN_COLUMNS = 12
 _COMMENTS = r"(?:#|//)[^\n]*+"
 _JSON_START = re.compile(rf"(?:\s++|{_COMMENTS})*+" + r"""(\{\s*+["'}]|\[\s*+[\[\]{"])""")
 _BETWEEN_RECORDS = re.compile(rf"(?:[\s,\ufeff]++|{_COMMENTS})*+")
@@ -123,6 +124,18 @@ def _locate(headers: Sequence[str], columns: Columns, source: str, line: int) ->
     return found
 
 
+def _lacking(headers: Sequence[str], columns: Columns) -> list[str]:
+    named = {columns.match(header) for header in set(headers)}
+    return [name for name in columns.required if name not in named]
+
+
+def _has_and_lacks(headers: Sequence[str], columns: Columns) -> str:
+    named = [header.strip() for header in headers if header.strip()]
+    more = f" and {len(named) - _SHOWN_COLUMNS:,} more" if len(named) > _SHOWN_COLUMNS else ""
+    has = f"has the columns {', '.join(map(quote, named[:_SHOWN_COLUMNS]))}{more}"
+    return f"{has}, and lacks {', '.join(_lacking(headers, columns) or columns.optional)}"
+
+
 def _check_count(count: int, source: str, line: int) -> None:
     if count > MAX_ROWS:
         raise refusal(source, f"has more than {MAX_ROWS:,} rows; use a smaller file", line=line)
@@ -130,6 +143,7 @@ def _check_count(count: int, source: str, line: int) -> None:
 
 def _json_rows(text: str, source: str, columns: Columns) -> Iterator[Row]:
     layouts: dict[tuple[str, ...], Mapping[str, int]] = {}
+    first_line = None
     for count, (line, record) in enumerate(_json_values(text, source), 1):
         _check_count(count, source, line)
         if not isinstance(record, dict):
@@ -141,9 +155,15 @@ def _json_rows(text: str, source: str, columns: Columns) -> Iterator[Row]:
         if keys not in layouts:
             layouts[keys] = _locate(keys, columns, source, line)
         if not layouts[keys]:
-            problem = f"has none of {', '.join(columns.required)}; give an array of rows, or one row per line"
-            raise refusal(source, problem, line=line)
+            cure = "give an array of rows, or one row per line, with those keys"
+            raise refusal(source, f"{_has_and_lacks(keys, columns)}; {cure}", line=line)
+        first_line = first_line or line
         yield Row(source, line, tuple((name, values[index]) for name, index in layouts[keys].items()))
+    # A key that only some rows lack is those rows' fault, and is told when they are read.
+    every_key = list(dict.fromkeys(key for keys in layouts for key in keys))
+    if layouts and (lacking := _lacking(every_key, columns)):
+        problem = f"{_has_and_lacks(every_key, columns)}; rename or add keys"
+        raise refusal(source, problem, line=first_line, field=lacking[0])
 
 
 def _json_values(text: str, source: str) -> Iterator[tuple[int, Any]]:
@@ -195,7 +215,7 @@ def _delimited_rows(text: str, source: str, columns: Columns) -> Iterator[Row]:
 def _find_header(lines: list[str], source: str, columns: Columns) -> tuple[int, str]:
     """The first line that names every required column, and the separator under which it does."""
     separators = ",\t;"
-    best: tuple[int, set[str | None]] = (0, set())
+    candidates = []
     filled = (index for index, line in enumerate(lines) if line.strip(' \t\n,;"'))
     for index in islice(filled, MAX_TITLE_LINES + 1):
         if (declared := _SEPARATOR_LINE.fullmatch(lines[index])) and declared[1] not in '" ':
@@ -203,21 +223,23 @@ def _find_header(lines: list[str], source: str, columns: Columns) -> tuple[int, 
         for separator in separators:
             # A few lines, because a quoted header may wrap.
             cells = _first_record(lines[index : index + 10], separator)
-            names = {columns.match(cell) for cell in set(cells)} & set(columns.required)
-            if len(names) == len(columns.required):
+            if not (lacking := _lacking(cells, columns)):
                 return index, separator
-            if len(names) > len(best[1]):
-                best = (index, names)
+            # Unlike a title, a header is filled in, and as wide as the row below it.
+            below = _first_record(lines[index + 1 : index + 11], separator)
+            is_wide = sum(bool(cell.strip()) for cell in cells) > 1
+            if is_wide or len(lacking) < len(columns.required):
+                candidates.append((len(lacking), len(below) != len(cells), index, cells, lacking[0]))
     cure = f"name the columns {', '.join(columns.required)}, separated by commas, tabs or semicolons"
-    if not best[1]:
+    if not candidates:
         raise refusal(source, f"found neither JSON nor a header; {cure}", line=1)
-    missing = next(name for name in columns.required if name not in best[1])
-    raise refusal(source, f"the header has no such column; {cure}", line=best[0] + 1, field=missing)
+    *_, index, cells, missing = min(candidates)
+    raise refusal(source, f"{_has_and_lacks(cells, columns)}; {cure}", line=index + 1, field=missing)
 
 
 def _first_record(lines: list[str], separator: str) -> list[str]:
     try:
-        return next(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+        return next(csv.reader(lines, delimiter=separator, skipinitialspace=True), [])
     except csv.Error:
         return []
 
