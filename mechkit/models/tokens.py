@@ -1,27 +1,18 @@
-"""From text to token ids: chat templates, BOS, and answers as they tokenise in context."""
+"""From text to token ids: chat prompts, BOS, and answers as they tokenise in context."""
 
 import functools
-import re
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Any
 
 from mechkit.errors import CheckpointError, InputError
-from mechkit.models.checkpoint import Checkpoint
+from mechkit.models.chat import Chat, Prompting, template_beside
+from mechkit.models.checkpoint import Checkpoint, read_config, refuse_custom_code
 from mechkit.models.config import unreadable
 from mechkit.store.digest import digest
 
 Ids = tuple[int, ...]
 
-# Llama-3.1's template prints this date when given none.
-_FIXED_DATE = datetime(2024, 7, 26)
-# transformers passes no functions into a template, so its clock is shadowed by a macro.
-_FIXED_CLOCK = (
-    "{% macro strftime_now(format) %}{{ format"
-    + "".join(f"|replace('%{c}', '{_FIXED_DATE.strftime(f'%{c}')}')" for c in "aAbBdHIjmMpSyY")
-    + " }}{% endmacro %}\n"
-)
-_OPEN_THINKING = re.compile(r"<think>\s*$")
+_VOCABULARY_FILES = ("tokenizer.json", "tekken.json", "*vocab*", "*.model", "*.model.v*", "*.tiktoken")
 _ANCHOR = "Answer:"
 # A sweep asks for its many short prompts again and again.
 _SHORT_TEXT = 128
@@ -52,20 +43,42 @@ class Tokens:
         folder = checkpoint.fetch_text_files()
         if checkpoint.adapts and not (folder / "tokenizer_config.json").is_file():
             folder = checkpoint.adapts.fetch_text_files()
-        if not any(any(folder.glob(name)) for name in ("tokenizer*", "vocab*", "*.model", "*.tiktoken")):
-            cure = "connect once if it is not fully downloaded, or " if checkpoint.repo else ""
+        cure = "connect once if it is not fully downloaded, or " if checkpoint.repo else ""
+        has_vocabulary_file = any(any(folder.glob(name)) for name in _VOCABULARY_FILES)
+        if not has_vocabulary_file and not any(folder.glob("tokenizer*")):
             raise CheckpointError(
                 f"{checkpoint.name}: it holds no tokenizer; {cure}save one beside the weights"
             )
+        no_vocabulary = CheckpointError(
+            f"{checkpoint.name}: its tokenizer has no vocabulary, so every prompt would encode alike; "
+            f"{cure}copy tokenizer.json or tokenizer.model from the model that it was made from"
+        )
         try:
             tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=checkpoint.trusted)
         except Exception as error:
+            settings = folder / "tokenizer_config.json"
+            has_own_code = settings.is_file() and "auto_map" in read_config(settings)
+            if has_own_code and not checkpoint.trusted:
+                raise refuse_custom_code(checkpoint) from None
+            # Without the file, some classes fail, and others make up an empty vocabulary.
+            if not has_vocabulary_file and not has_own_code:
+                raise no_vocabulary from None
             raise unreadable(checkpoint.name, "tokenizer", error) from None
+        if _lacks_vocabulary(tokenizer):
+            raise no_vocabulary
+        for source in (checkpoint.folder, folder, checkpoint.weights.folder):
+            tokenizer.chat_template = tokenizer.chat_template or template_beside(source)
         return cls(tokenizer, checkpoint.name, context)
 
     @property
     def has_chat_template(self) -> bool:
         return bool(self.tokenizer.chat_template)
+
+    def prompting(self) -> Prompting:
+        try:
+            return Prompting(True, self._chat.end)
+        except CheckpointError:  # Only the claims that need a template are in error.
+            return Prompting(self.has_chat_template)
 
     @property
     def pad_id(self) -> int:
@@ -86,7 +99,7 @@ class Tokens:
     def chat(self, text: str) -> Ids:
         """`text` as one user turn, ending where the answer begins, with thinking off and a fixed date."""
         self._refuse_control_tokens(text)
-        return self._fitting(self._encode(self._render(text)), text)
+        return self._fitting(self._encode(self._chat.prompt(text)), text)
 
     def continuation(self, text: str, *, after: str = _ANCHOR) -> Ids:
         """The tokens that `text` adds to `after`. Tokenised alone, it could gain or lose a space."""
@@ -118,23 +131,9 @@ class Tokens:
     def _tokenise(self, text: str) -> Ids:
         return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
-    def _render(self, text: str) -> str:
-        if not self.has_chat_template:
-            raise CheckpointError(f"{self._name}: it has no chat template; give it raw text")
-        try:
-            template = self.tokenizer.get_chat_template()
-            rendered: str = self.tokenizer.apply_chat_template(
-                [{"role": "user", "content": text}],
-                tokenize=False,
-                add_generation_prompt=True,
-                enable_thinking=False,
-                date_string=_FIXED_DATE.strftime("%d %b %Y"),
-                chat_template=_FIXED_CLOCK + template if "strftime_now" in template else template,
-            )
-        except Exception as error:
-            raise unreadable(self._name, "chat template", error) from None
-        # Some templates open a thinking block whatever they are told.
-        return rendered + "\n</think>\n\n" if _OPEN_THINKING.search(rendered) else rendered
+    @functools.cached_property
+    def _chat(self) -> Chat:
+        return Chat(self.tokenizer, self._name)
 
     def _refuse_control_tokens(self, text: str) -> None:
         for token in self._control:
@@ -150,3 +149,13 @@ class Tokens:
                 f"shorten the one that ends {text[-40:]!r}"
             )
         return ids
+
+
+def _lacks_vocabulary(tokenizer: Any) -> bool:
+    """A small vocabulary is no fault, nor is one of added tokens alone, if it tells texts apart."""
+    added = tokenizer.get_added_vocab()
+    # Some classes start with markers, a token for the space, and one for an unset special token.
+    if sum(token not in added and not token.startswith(("<", "[")) for token in tokenizer.get_vocab()) > 2:
+        return False
+    first, second = (tokenizer.encode(text, add_special_tokens=False) for text in ("a cat 1", "I dog 2"))
+    return bool(first == second)

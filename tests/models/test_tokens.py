@@ -1,8 +1,10 @@
+import json
 import string
 from types import SimpleNamespace
 
 import pytest
-from transformers import LlamaTokenizer
+from tokenizers import Tokenizer, models
+from transformers import LlamaTokenizer, PreTrainedTokenizerFast
 
 from fixtures.framing import inputs
 from fixtures.framing.choices import Choices
@@ -70,9 +72,7 @@ def test_a_templates_date_is_the_same_on_any_day(today):
     assert rendered(f"{{{{ {today} }}}}{CHAT_TEMPLATE}").startswith("26 Jul 2024")
 
 
-def test_a_broken_or_absent_template_is_refused():
-    with pytest.raises(CheckpointError, match=r"cannot read its chat template \(no users\)"):
-        rendered("{{ raise_exception('no users') }}")
+def test_an_absent_template_is_refused():
     with pytest.raises(CheckpointError, match="no chat template"):
         rendered(None)
 
@@ -139,4 +139,35 @@ def test_a_folder_without_a_tokenizer_is_refused(folder):
     for path in folder.glob("tokenizer*"):
         path.unlink()
     with pytest.raises(CheckpointError, match="holds no tokenizer"):
+        Tokens.load(resolve(str(folder)), None)
+
+
+@pytest.mark.parametrize("kind", ["Llama", "Qwen2", "Gemma", "GPT2", "GPTNeoX", "T5", None])
+def test_a_tokenizer_with_no_vocabulary_is_refused(folder, kind):
+    (folder / "tokenizer.json").unlink()
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    settings["added_tokens_decoder"] = {"9": {"content": "<tool>"}, "10": {"content": "</tool>"}}
+    settings |= {"tokenizer_class": f"{kind}Tokenizer"} if kind else {}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    with pytest.raises(CheckpointError, match=r"no vocabulary, so every prompt would encode alike; copy tok"):
+        Tokens.load(resolve(str(folder)), None)
+
+
+def test_so_is_one_that_was_saved_again_without_it(folder):
+    LlamaTokenizer().save_pretrained(folder)
+    with pytest.raises(CheckpointError, match="no vocabulary"):
+        Tokens.load(resolve(str(folder)), None)
+
+
+def test_a_small_vocabulary_is_no_fault(folder):
+    bases = Tokenizer(models.BPE({base: i for i, base in enumerate("ACGT")}, []))
+    PreTrainedTokenizerFast(tokenizer_object=bases).save_pretrained(folder)
+    assert Tokens.load(resolve(str(folder)), None).raw("GAT") == (2, 0, 3)
+
+
+def test_a_tokenizer_that_needs_its_own_code_is_told_so(folder):
+    (folder / "tokenizer.json").unlink()
+    settings = {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": ["own.Own", None]}}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    with pytest.raises(CheckpointError, match="needs its own code"):
         Tokens.load(resolve(str(folder)), None)
