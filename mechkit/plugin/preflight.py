@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from mechkit import progress
 from mechkit.errors import CheckpointError, InputError, MechkitError
+from mechkit.models.chat import Prompting
 from mechkit.papers.paper import Paper
 from mechkit.plugin.papers import Papers
 from mechkit.plugin.selection import Target
@@ -16,6 +17,7 @@ class Preflight:
         self.needed: dict[Target, set[Paper]] = {}
         """The papers whose data each checkpoint will be given."""
         self.weights: dict[str, str] = {}
+        self.prompting: dict[str, Prompting] = {}
         self.data: dict[str, DataInfo] = {}
         self._subject, self._papers, self._base_is_given = subject, papers, base_is_given
         self._done = False
@@ -67,6 +69,7 @@ class Preflight:
         subject = self._subject(target)
         self.weights[target.name] = subject._checkpoint.identity
         _ = subject.shape, subject._vocabulary_digest
+        self.prompting[target.name] = subject._prompting
 
     def _check_pair(self, tuned: Target, base: Target) -> None:
         try:

@@ -184,6 +184,9 @@ class Reporting:
         info = max(infos, key=lambda i: sum(bool(s.weights) for s in i.subjects)).model_copy(
             update={"model_loads": sum(i.model_loads for i in infos), "partial": partial}
         )
+        # Only the worker that ran a model knows its path for sure.
+        seen = [subject for each in infos for subject in each.subjects]
+        info.subjects = [own.completed_by(*(s for s in seen if s.name == own.name)) for own in info.subjects]
         subjects = [subject.name for subject in info.subjects]
         claims = [*self._manifest.order, *sorted(claim for claim, _ in results)]
         ordered = sorted(

@@ -146,22 +146,27 @@ class Run:
         own = [target for target in self.preflight.needed if target not in self.selection.targets]
         usual = self.selection.targets if len(own) < len(self.preflight.needed) or not own else []
         info.stand_in = self.selection.is_default and bool(usual)
-        info.subjects = [
-            SubjectInfo(
-                name=t.name,
-                role=t.role,
-                base=t.base.name if t.base else None,
-                weights=self.preflight.weights.get(t.name),
-                also_known_as=self._other_digests(t),
-            )
-            for t in usual + own
-        ]
+        info.subjects = [self._subject_info(target) for target in usual + own]
         if self.runs_models:
             info.device, info.dtype, info.model_loads = (
                 self.placement.kind,
                 self.placement.dtype,
                 self.slot.model_loads,
             )
+        return info
+
+    def _subject_info(self, target: Target) -> SubjectInfo:
+        info = SubjectInfo(
+            name=target.name,
+            role=target.role,
+            base=target.base.name if target.base else None,
+            weights=self.preflight.weights.get(target.name),
+            also_known_as=self._other_digests(target),
+        )
+        if prompting := self.preflight.prompting.get(target.name):
+            info.has_chat_template, info.prompt_end = prompting.has_template, prompting.end
+            with contextlib.suppress(MechkitError):  # The claims that met it have said so.
+                info.engine_path = self.subject(target)._engine_path
         return info
 
     def _other_digests(self, target: Target) -> list[str]:

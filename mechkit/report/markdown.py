@@ -12,7 +12,6 @@ _ACTIVE = re.compile(r"[&<>\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|
 
 
 def render(report: Report) -> str:
-    subjects = [[s.name, s.role, s.base or "", (s.weights or "")[:12]] for s in report.run.subjects]
     parts = [
         "# Claims report",
         _theses(report),
@@ -20,7 +19,7 @@ def render(report: Report) -> str:
         table(theses.series_table(report)),
         *(f"> {escape(caution)}" for caution in wording.cautions(report)),
         f"Claims: {wording.tally(report)} ({escape(wording.setting(report))})",
-        table(wording.Table(["checkpoint", "role", "base", "weights"], subjects)),
+        table(wording.subjects_table(report)),
     ]
     if comparison := report.run.comparison:
         parts += ["## Since the baseline", escape(wording.comparison_headline(comparison))]

@@ -34,7 +34,8 @@ def join(shards: Mapping[str, Report]) -> Report:
                 raise InputError(
                     f"{name}: {subject.name} has other weights, or another role, in another shard"
                 )
-            known.weights, known.base = known.weights or subject.weights, known.base or subject.base
+            known.base = known.base or subject.base
+            subjects[subject.name] = known.completed_by(subject)
         for result in shard.claims:
             key = result.id, result.subject
             part = _part_of_a_pool(result, shard) if result.subject == ALL else result

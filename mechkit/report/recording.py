@@ -38,10 +38,9 @@ def updated(earlier: Report, report: Report, name: str, was_due: Callable[[Resul
             f"and that were made with {difference}; {_CURE}"
         )
 
-    weights = {subject.name: subject.weights for subject in earlier.run.subjects}
     subjects = [
-        s.model_copy(update={"weights": s.weights or weights.get(counterparts.of_subject(s.name))})
-        for s in report.run.subjects
+        new.completed_by(*(s for s in earlier.run.subjects if s.name == counterparts.of_subject(new.name)))
+        for new in report.run.subjects
     ]
     places = {subject.name: number for number, subject in enumerate(earlier.run.subjects)}
     run = report.run.model_copy(

@@ -3,6 +3,7 @@
 Stored files must open in every later release: add fields with defaults, and never change or remove one.
 """
 
+import itertools
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -128,6 +129,21 @@ class SubjectInfo(_Record):
     """A commit hash or a digest of files; None if the run did not need them, or could not get them."""
     also_known_as: list[str] = []
     """Digests that earlier releases gave the same weights."""
+    has_chat_template: bool | None = None
+    """None if the run did not look."""
+    prompt_end: str | None = None
+    """What follows the user's text in a chat prompt; None without a template that can be used."""
+    engine_path: str | None = None
+    """How the model was run; None if it never was."""
+
+    def completed_by(self, *others: "SubjectInfo") -> "SubjectInfo":
+        """With what other processes or runs have learnt of the same checkpoint."""
+        learnt = ("weights", "has_chat_template", "prompt_end", "engine_path")
+        whole = self.model_copy()
+        for other, field in itertools.product(others, learnt):
+            if getattr(whole, field) is None:
+                setattr(whole, field, getattr(other, field))
+        return whole
 
 
 class DataInfo(_Record):

@@ -21,6 +21,7 @@ def render(report: Report, width: int) -> str:
         table(wording.series_table(report), width),
         table(wording.fragile_table(report), width),
         "\n".join(f"Note: {printable(note)}" for note in wording.notes(report)),
+        "\n".join(map(printable, wording.how_run(report))),
         render_comparison(report.run.comparison, width, with_errors=False) if report.run.comparison else "",
         "\n".join(f"ERROR in {printable(error)}" for error in wording.errors(report)),
         "\n".join(map(printable, _summary(report))),

@@ -5,7 +5,9 @@ import shlex
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from mechkit.report.schema import VERDICTS, Change, Comparison, Report, Result
+from mechkit.report.schema import VERDICTS, Change, Comparison, Report, Result, SubjectInfo
+
+_LONGEST_END = 120
 
 
 class Table(NamedTuple):
@@ -78,11 +80,44 @@ def cautions(report: Report) -> list[str]:
         )
     if report.run.ungated:
         found.append("UNGATED: claims were judged even where the effect that they describe is absent.")
+    if raw := [s.name for s in report.run.subjects if s.role == "audited" and s.has_chat_template is False]:
+        found.append(
+            f"RAW TEXT was given to {', '.join(raw)}, for want of a chat template. "
+            "If a model is tuned for chat, save its template beside the weights as chat_template.jinja."
+        )
     found += [f"This run used {data.part}." for data in report.run.data.values() if data.part]
     varied = {variation.partition("=")[0] for result in report.claims for variation in result.stress}
     if varied and varied < set(report.run.protocol):
         found.append(f'"Robust" covers only the choices that were varied: {", ".join(sorted(varied))}.')
     return found
+
+
+def prompt_end(subject: SubjectInfo) -> str:
+    """In quotes, so that white space shows."""
+    if subject.prompt_end is not None:
+        return f'"{"…" * (len(subject.prompt_end) > _LONGEST_END)}{subject.prompt_end[-_LONGEST_END:]}"'
+    return {True: "unusable template", False: "no template", None: ""}[subject.has_chat_template]
+
+
+def subjects_table(report: Report) -> Table:
+    rows = [
+        [s.name, s.role, s.base or "", (s.weights or "")[:12], prompt_end(s), s.engine_path or ""]
+        for s in report.run.subjects
+    ]
+    headers = ["checkpoint", "role", "base", "weights", "a chat prompt ends in", "engine path"]
+    shown = [n for n in range(len(headers)) if n < 4 or any(row[n] for row in rows)]
+    return Table([headers[n] for n in shown], [[row[n] for n in shown] for row in rows])
+
+
+def how_run(report: Report) -> list[str]:
+    """Each prompt's end and each path once, with the checkpoints that have it."""
+    names, subjects = subject_names(report), report.run.subjects
+    facts = [(f"A chat prompt ends in {prompt_end(s)}", s) for s in subjects if s.prompt_end is not None]
+    facts += [(f"Engine path: {s.engine_path}", s) for s in subjects if s.engine_path]
+    return [
+        f"{fact} ({', '.join(names[s.name] for own, s in facts if own == fact)})"
+        for fact in dict.fromkeys(fact for fact, _ in facts)
+    ]
 
 
 def short_names(names: Iterable[str]) -> dict[str, str]:

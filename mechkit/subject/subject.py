@@ -12,6 +12,7 @@ from mechkit.engine.sites import KINDS, Site, check_sites, parse_site
 from mechkit.errors import InputError, MechkitError
 from mechkit.methods.matching import Expected
 from mechkit.methods.spelling import Speller
+from mechkit.models.chat import Prompting
 from mechkit.models.checkpoint import Checkpoint, resolve
 from mechkit.models.config import load_config
 from mechkit.models.shape import Shape, shape_of
@@ -277,6 +278,15 @@ class Subject:
         return self._shelf.record(
             self._shelf.key("vocabulary"), str, lambda: self._tokens.vocabulary_digest()
         )
+
+    @property
+    def _prompting(self) -> Prompting:
+        return self._shelf.record(self._shelf.key("prompting"), Prompting, lambda: self._tokens.prompting())
+
+    @property
+    def _engine_path(self) -> str | None:
+        """For the report. None until the model has run, which it may do later: None must not be kept."""
+        return None
 
     @property
     def _engine(self) -> Engine:
