@@ -45,7 +45,7 @@ def template_beside(folder: Path) -> Any:
     path = folder / "chat_template.json"
     if not path.is_file():
         return None
-    stored = read_config(path).get("chat_template")
+    stored: Any = read_config(path).get("chat_template")
     with contextlib.suppress(KeyError, TypeError):
         stored = {each["name"]: each["template"] for each in stored}
     texts = stored.values() if isinstance(stored, dict) else [stored]
@@ -94,7 +94,7 @@ class Chat:
     def _accepted_form(self) -> tuple[Content, list[Turn]]:
         """The plainest conversation in which the template shows the user's text as the user's."""
         failures = []
-        for system, content in itertools.product((None, *_SYSTEM_TEXTS), (str, _parts)):
+        for system, content in itertools.product((None, *_SYSTEM_TEXTS), _FORMS):
             before = [] if system is None else [_turn("system", content(system))]
             try:
                 rendered = self._render([*before, _turn("user", content(_QUESTION))])
@@ -103,7 +103,7 @@ class Chat:
                 continue
             if _shows(rendered, _QUESTION) and (before or not self._takes_first_for_system(content)):
                 return content, before
-        if len(failures) == 2 * (1 + len(_SYSTEM_TEXTS)):
+        if len(failures) == len(_FORMS) * (1 + len(_SYSTEM_TEXTS)):
             raise failures[0]
         raise CheckpointError(
             f"{self._name}: its chat template leaves the user's text out of the prompt, whether that is "
@@ -137,7 +137,7 @@ class Chat:
         )
 
     def _before_answer(self, *later: Turn, **fields: str) -> str | None:
-        for content in (str, _parts):
+        for content in _FORMS:
             turns = [*self._question(_QUESTION), _turn("assistant", content(_ANSWER)) | fields, *later]
             rendered = self._tried(turns, ask=bool(later))
             if _shows(rendered, _ANSWER):
@@ -183,6 +183,9 @@ def _turn(role: str, content: Any) -> Turn:
 
 def _parts(text: str) -> list[dict[str, str]]:
     return [{"type": "text", "text": text}]
+
+
+_FORMS: tuple[Content, ...] = (str, _parts)
 
 
 def _shows(rendered: str, mark: str) -> bool:
