@@ -11,7 +11,8 @@ from mechkit.plugin.options import OPTIONS, argparse_settings, as_words
 _EXAMPLES = """\
 examples:
   mechkit audit Qwen/Qwen2.5-3B-Instruct --base Qwen/Qwen2.5-3B
-  mechkit audit run/step-100 run/step-200 --base run/start      a series
+  mechkit audit run/step-* --base run/start                     a series, by number
+  mechkit audit trainer-output/ --base my-base                  each checkpoint-N in it
   mechkit audit my-lora                                         its base is in its config
   mechkit audit my-model --suite my-claims/                     a folder of your own claims
   mechkit audit my-model --save baseline.json                   then --compare baseline.json
@@ -47,7 +48,7 @@ def add_commands(commands: Any, of_papers: Iterable[Option] = ()) -> None:
         "models",
         nargs="*",
         metavar="MODEL",
-        help="a hub id, ID@REV, or the folder of a model or LoRA adapter (default: a small stand-in pair)",
+        help="a hub id, ID@REV, or the folder of a model, adapter or training run (default: a stand-in pair)",
     )
     add_suite(parser)
     add_options(parser, [*OPTIONS, *of_papers])

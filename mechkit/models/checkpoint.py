@@ -7,7 +7,6 @@ import contextlib
 import functools
 import json
 import os
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,8 +16,17 @@ import huggingface_hub as hub
 from huggingface_hub import errors as hub_errors
 
 from mechkit.errors import CheckpointError
-from mechkit.models.folder import ADAPTER_CONFIG, MOST_GUESSES, Contents, files_in, matching
+from mechkit.models.folder import (
+    ADAPTER_CONFIG,
+    MOST_GUESSES,
+    Contents,
+    files_below,
+    files_in,
+    holds_model,
+    matching,
+)
 from mechkit.models.hub_errors import hub_errors_explained, is_unreachable
+from mechkit.models.misnamed import other_format, why_no_checkpoint, why_no_config
 from mechkit.paths import as_path, is_utf8
 from mechkit.store.digest import digest, file_digest
 
@@ -34,6 +42,8 @@ _ESSENTIAL_FILES = (
     "chat_template.jinja",
     ADAPTER_CONFIG,
 )
+# Fetched with them where the hub can be reached.
+_FURTHER_FILES = ("chat_template.json", "modules.json")
 # The safe files, then the pickled ones. The first pattern of each is the weights themselves.
 _MODEL_WEIGHTS = (
     ("model*.safetensors", "model.safetensors.index.json"),
@@ -88,7 +98,7 @@ class Checkpoint:
 
     def fetch_text_files(self) -> Path:
         """The folder, with its configuration and tokenizer in place."""
-        self._fetch(_ESSENTIAL_FILES)
+        self._fetch(_ESSENTIAL_FILES, _FURTHER_FILES)
         configs = [self.folder / name for name in ("config.json", "tokenizer_config.json")]
         if self.trusted and any(path.is_file() and "auto_map" in read_config(path) for path in configs):
             return self._fetch([*_TEXT_FILES, "*.py"])
@@ -110,9 +120,9 @@ class Checkpoint:
         if matching(files, safe[:1]):
             return safe
         if not matching(files, pickled[:1]):
-            raise CheckpointError(
-                f"{self.name}: it holds no weights; expected {safe[0].replace('*', '')} or its shards"
-            )
+            absent = f"it holds no weights; expected {safe[0].replace('*', '')} or its shards"
+            why = other_format(files if self.repo else files_below(self.folder))
+            raise CheckpointError(f"{self.name}: {why or absent}")
         if not self.trusted:
             raise CheckpointError(f"{self.name}: its weights are pickled, which can run code; {_TRUST}")
         return pickled
@@ -126,7 +136,7 @@ class Checkpoint:
             else Path(f"/proc/self/fd/{os.open(self.folder, os.O_RDONLY)}")
         )
 
-    def _fetch(self, patterns: Sequence[str]) -> Path:
+    def _fetch(self, patterns: Sequence[str], if_online: Sequence[str] = ()) -> Path:
         if self.repo is None:
             return self._readable
         wanted: dict[str, Any] = {
@@ -137,7 +147,7 @@ class Checkpoint:
         download = functools.partial(hub.snapshot_download, self.repo, **wanted)
         with hub_errors_explained(self.name):
             try:
-                download()
+                download(allow_patterns=[*patterns, *if_online])
             except Exception as error:
                 if not is_unreachable(error):
                     raise
@@ -166,12 +176,12 @@ def resolve(
 def _pin(name: str, trusted: bool, digest_file: Callable[[Path], str]) -> Checkpoint:
     folder = as_path(name).expanduser().absolute()  # A test may change the working directory.
     if folder.is_dir():
-        if not (folder / "config.json").is_file() and not (folder / ADAPTER_CONFIG).is_file():
-            raise CheckpointError(f"{name}: no config.json here; name a folder made by save_pretrained")
+        if not holds_model(folder):
+            raise CheckpointError(f"{name}: {why_no_config(files_below(folder))}")
         contents = Contents(name, folder, digest_file)
         return Checkpoint(name, contents.identity, folder, trusted=trusted, contents=contents)
-    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@.+)?", name):
-        raise CheckpointError(f"{name}: no such folder, and not a hub id of the form OWNER/MODEL[@REV]")
+    if why := why_no_checkpoint(name, folder):
+        raise CheckpointError(f"{name}: {why}")
     repo, _, revision = name.partition("@")
     folder = _snapshot_folder(name, repo, revision or None)
     return Checkpoint(name, folder.name, folder, repo, folder.name, trusted)
@@ -219,4 +229,7 @@ def _snapshot_folder(name: str, repo: str, revision: str | None) -> Path:
                     with contextlib.suppress(hub_errors.EntryNotFoundError):
                         hub.hf_hub_download(repo, ADAPTER_CONFIG, revision=config.parent.name)
                 return config.parent
-        return Path(hub.hf_hub_download(repo, ADAPTER_CONFIG, revision=revision)).parent
+        with contextlib.suppress(hub_errors.RemoteEntryNotFoundError):
+            return Path(hub.hf_hub_download(repo, ADAPTER_CONFIG, revision=revision)).parent
+        files = hub.list_repo_files(repo, revision=revision)
+    raise CheckpointError(f"{name}: {why_no_config(files, repo)}")

@@ -4,6 +4,7 @@ import fnmatch
 import functools
 import itertools
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from mechkit.paths import as_text
 from mechkit.store.digest import digest, file_state
 
 ADAPTER_CONFIG = "adapter_config.json"
+MODEL_CONFIGS = ("config.json", ADAPTER_CONFIG)
 _CONFIGS = ("config.json", "tokenizer_config.json")
 # Every name that a tokenizer of transformers reads, after the configurations and chat templates.
 _FIXED_NAMES = (
@@ -100,6 +102,15 @@ def model_files(folder: Path) -> list[str]:
             if file.endswith(".py"):
                 unread += _used_by((folder / file).read_text("utf-8", "replace"), present)
     return sorted(file for file in found if (folder / file).is_file())
+
+
+def holds_model(folder: Path) -> bool:
+    return any(os.path.isfile(folder / name) for name in MODEL_CONFIGS)  # noqa: PTH113 (Never raises.)
+
+
+def files_below(folder: Path) -> list[str]:
+    """Its own and those of its subfolders, as the hub lists them."""
+    return [as_text(path.relative_to(folder).as_posix()) for path in (*folder.glob("*"), *folder.glob("*/*"))]
 
 
 def files_in(folder: Path) -> list[str]:

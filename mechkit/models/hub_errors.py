@@ -57,9 +57,7 @@ def _explain(error: BaseException, repo: str) -> str:
     if isinstance(cause, hub_errors.RevisionNotFoundError):
         return "the hub has no such revision; check what follows the @"
     if isinstance(cause, hub_errors.RemoteEntryNotFoundError):
-        return (
-            "the hub has no config.json under that name; check the spelling, and that it is a language model"
-        )
+        return "the hub lacks one of its files; check that its upload is complete"
     if isinstance(cause, hub_errors.RepositoryNotFoundError | hub_errors.HFValidationError) or status == 404:
         return "no such folder or hub model; check the spelling, or set HF_TOKEN if it is private"
     if status in (401, 403):

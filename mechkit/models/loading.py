@@ -1,41 +1,48 @@
-"""Loading weights. transformers fills a missing weight with random numbers; here that is fatal."""
+"""Loading a checkpoint's language model onto its device."""
 
 import contextlib
-import copy
-import re
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from accelerate import dispatch_model, infer_auto_device_map
-from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
 from mechkit.errors import CheckpointError
+from mechkit.models import quantised, wrappers
+from mechkit.models.adapters import apply_adapter
 from mechkit.models.architecture import attention_implementation
-from mechkit.models.checkpoint import Checkpoint
-from mechkit.models.config import load_config, unreadable
+from mechkit.models.checkpoint import Checkpoint, read_config
+from mechkit.models.config import load_config
 from mechkit.models.devices import Placement, free_bytes
+from mechkit.models.load_errors import refuse_incomplete, unreadable
 
-VISION_PARTS = ("vision_tower", "multi_modal_projector")
 # The rest of a GPU is for activations.
 _WEIGHT_SHARE = 0.85
-_BLOCK_WEIGHT = re.compile(r"\b(layers|h|blocks)\.\d+\..*(\.weight|proj\.bias)$")
 
 
 def load_model(checkpoint: Checkpoint, placement: Placement) -> Any:
-    """The language model in evaluation mode, with an adapter merged in and no vision tower."""
+    """The language model in evaluation mode, with its adapter and without the parts for images or sound."""
     weights = checkpoint.weights
+    vocabulary = load_config(checkpoint).get_text_config().vocab_size if checkpoint.adapts else 0
     config = load_config(weights)
+    is_quantised = quantised.is_quantised(weights.name, read_config(weights.folder / "config.json"))
+    if is_quantised and placement.kind == "mps":
+        raise CheckpointError(
+            f"{checkpoint.name}: on mps, bitsandbytes runs code from the hub; pass --claims-device=cpu"
+        )
     folder = weights.fetch_weights()
     dtype = getattr(torch, placement.dtype)
     try:
         with _quiet():
-            options = device_options(placement, _weight_bytes(config, dtype, weights.trusted))
+            if is_quantised:
+                quantised.import_bitsandbytes()
+            size = int(wrappers.outline(config, weights.trusted).num_parameters())
+            options = device_options(placement, size * (1 if is_quantised else dtype.itemsize))
             # PEFT cannot merge into offloaded weights, so an adapted model is spread out afterwards.
-            spread_later = checkpoint.adapts and options["device_map"] != {"": placement.device}
-            model, found = AutoModelForCausalLM.from_pretrained(
+            is_merged = checkpoint.adapts and not is_quantised
+            spread_later = is_merged and options["device_map"] != {"": placement.device}
+            model, found = wrappers.auto_class(config).from_pretrained(
                 folder,
                 config=config,  # Read again, older versions would prefer its `_attn_implementation` to ours.
                 dtype=dtype,
@@ -52,20 +59,28 @@ def load_model(checkpoint: Checkpoint, placement: Placement) -> Any:
             )
     except Exception as error:
         raise unreadable(checkpoint.name, "weights", error) from None
-    _refuse_incomplete(weights.name, found)
+    refuse_incomplete(weights.name, found, tied=getattr(model.config, "tie_word_embeddings", False))
+    if is_quantised:
+        quantised.prepare(weights.name, model)
     if checkpoint.adapts:
-        model = _merge_adapter(model, checkpoint)
+        model = apply_adapter(model, checkpoint, vocabulary)
+    if wrappers.is_wrapper(model):
+        wrappers.drop_media(model)
+        model = wrappers.language_model(model)
     if spread_later:
         _spread(model, **options)
-    drop_vision(model)
-    return model.eval().requires_grad_(False)
+    model.eval().requires_grad_(False)
+    if wrappers.is_wrapper(model):
+        wrappers.refuse_unless_text_suffices(checkpoint.name, model, placement.device)
+    return model
 
 
-def drop_vision(model: torch.nn.Module) -> None:
-    for module in list(model.modules()):
-        for name in VISION_PARTS:
-            if isinstance(getattr(module, name, None), torch.nn.Module) and name in module._modules:
-                setattr(module, name, None)
+def leave_the_files(model: Any) -> None:
+    """Memory-mapped weights would change with their file, and kill the process if it were cut short."""
+    for weight in (*model.parameters(), *model.buffers()):
+        if weight.is_cpu:
+            weight.data = weight.data.clone()
+            quantised.copy_scales(weight)
 
 
 def device_options(placement: Placement, weight_bytes: int) -> dict[str, Any]:
@@ -84,59 +99,6 @@ def _spread(model: Any, device_map: Any, max_memory: Any = None, offload_folder:
     if device_map == "auto":
         device_map = infer_auto_device_map(model, max_memory, list(model._no_split_modules or ()))
     dispatch_model(model, device_map, offload_dir=offload_folder)
-
-
-def _weight_bytes(config: Any, dtype: torch.dtype, trusted: bool) -> int:
-    with torch.device("meta"):
-        outline = AutoModelForCausalLM.from_config(
-            copy.deepcopy(config),
-            attn_implementation="eager",
-            experts_implementation=None,
-            trust_remote_code=trusted,
-        )
-    return int(outline.num_parameters()) * dtype.itemsize
-
-
-def _refuse_incomplete(name: str, found: dict[str, Any]) -> None:
-    faults = {
-        "are missing": found["missing_keys"],
-        "have another shape than config.json says": [key for key, *_ in found["mismatched_keys"]],
-        # Extra heads, such as a value head, do no harm; weights left over inside the blocks do.
-        "have no place in the model of config.json": [
-            key for key in found["unexpected_keys"] if _BLOCK_WEIGHT.search(key)
-        ],
-    }
-    for fault, keys in faults.items():
-        if language := sorted(key for key in keys if not any(part in key for part in VISION_PARTS)):
-            raise CheckpointError(
-                f"{name}: {len(language)} language weights {fault}, first {language[0]}; "
-                "save or download the checkpoint again"
-            )
-
-
-def _merge_adapter(model: Any, adapter: Checkpoint) -> Any:
-    from peft import PeftModel
-
-    folder = adapter.fetch_weights()
-    try:
-        with warnings.catch_warnings():
-            # PEFT only warns when an adapter's weights match nothing, and then audits the base.
-            warnings.filterwarnings("error", message=".*(missing|unexpected) adapter keys.*")
-            warnings.filterwarnings("ignore", message=".*tie_word_embeddings.*")
-            # By default PEFT reads them onto the first GPU, whichever device the model is on.
-            adapted = PeftModel.from_pretrained(model, str(folder), torch_device="cpu")
-            _untie_if_adapted(model)
-            return adapted.merge_and_unload()
-    except Exception as error:
-        raise unreadable(adapter.name, "LoRA adapter", error) from None
-
-
-def _untie_if_adapted(model: Any) -> None:
-    """Merging into a weight that the embedding and the unembedding share would change both."""
-    ends = model.get_input_embeddings(), model.get_output_embeddings()
-    embedding, head = (getattr(end, "base_layer", end) for end in ends)
-    if (embedding, head) != ends and head.weight is embedding.weight:
-        head.weight = torch.nn.Parameter(head.weight.detach().clone(), requires_grad=False)
 
 
 @contextlib.contextmanager

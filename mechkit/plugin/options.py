@@ -1,6 +1,7 @@
 """The options, declared once for pytest, `mechkit audit` and `[tool.mechkit]`."""
 
 import contextlib
+import glob
 import os
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -46,7 +47,12 @@ def options_of_papers(*, with_installed: bool = False) -> list[Option]:
 
 
 OPTIONS = (
-    Option("model", "ID_OR_DIR[@REV]", "audit this checkpoint; repeat it for a series", repeatable=True),
+    Option(
+        "model",
+        "ID_OR_DIR[@REV]",
+        "audit this checkpoint; for a series repeat it, or give a pattern or a training run's folder",
+        repeatable=True,
+    ),
     Option(
         "base", "ID_OR_DIR[@REV]", "its pretrained counterpart; without it, claims about the pair are n/a"
     ),
@@ -195,7 +201,7 @@ def _is_path(option: Option, value: str, folder: Path) -> bool:
     if value.startswith("~") or value in forms:
         return False
     if option.name in ("model", "base"):
-        return (folder / as_path(value)).exists()
+        return (folder / as_path(value)).exists() or bool(glob.glob(value, root_dir=folder))  # noqa: PTH207
     return not {"PATH", "FILE", "DIR"}.isdisjoint(forms)
 
 

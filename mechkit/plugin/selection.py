@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from mechkit.errors import CheckpointError
+from mechkit.models.series import series
 from mechkit.papers.finding import known_papers
 from mechkit.papers.paper import DECLARED
 from mechkit.plugin.claim import Claim
@@ -71,7 +72,8 @@ class Selection:
             ]
             self.targets = _with_bases([(n, bases.get(n)) for n in named if n not in bases.values()])
         elif settings.model:
-            self.targets = _with_bases([(m, settings.base or _adapted(m, settings)) for m in settings.model])
+            models = series(settings.model, settings.directory)
+            self.targets = _with_bases([(m, settings.base or _adapted(m, settings)) for m in models])
         else:
             self.targets = _with_bases([(DEFAULT_MODEL, DEFAULT_BASE)])
 

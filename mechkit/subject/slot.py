@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import subprocess
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from mechkit import progress
 from mechkit.models.checkpoint import Checkpoint
@@ -47,7 +47,7 @@ class Slot:
 
     def load(self, checkpoint: Checkpoint, tokens: Tokens) -> Engine:
         from mechkit.engine.start import start_engine
-        from mechkit.models.loading import load_model
+        from mechkit.models.loading import leave_the_files, load_model
 
         prompt, weights = tokens.raw(_CHECK_PROMPT, bos=True), checkpoint.weights
         download = self._downloads.get(weights.identity)
@@ -60,7 +60,7 @@ class Slot:
         self._before_load()
         model = load_model(checkpoint, self.placement)
         if checkpoint.contents or weights.contents:
-            _leave_the_files(model)
+            leave_the_files(model)
         return start_engine(model, checkpoint.name, prompt, tokens.tokenizer.eos_token_id)
 
     def download_ahead(self, checkpoint: Checkpoint) -> bool:
@@ -86,10 +86,3 @@ class Slot:
             gc.collect()
             if self.placement.kind == "cuda":
                 torch.cuda.empty_cache()
-
-
-def _leave_the_files(model: Any) -> None:
-    """Memory-mapped weights would change with their file, and kill the process if it were cut short."""
-    for weight in (*model.parameters(), *model.buffers()):
-        if weight.is_cpu:
-            weight.data = weight.data.clone()

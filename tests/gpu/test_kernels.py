@@ -11,8 +11,6 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel, mode
 from transformers.integrations import hub_kernels
 
 from mechkit.errors import CheckpointError
-from mechkit.models.checkpoint import resolve
-from mechkit.models.config import load_config
 from mechkit.models.hub_errors import hub_errors_explained
 from tests.engine.helpers import start
 from tests.gpu.pretend import pretend
@@ -66,12 +64,6 @@ def test_kernels_that_config_json_names_are_ignored(tmp_path, asked, spelling):
     assert found._experts_implementation == usual._experts_implementation
 
 
-def test_a_quantised_checkpoint_needs_trust(folder):
-    edit_json(folder / "config.json", quantization_config={"quant_method": "fp8"})
-    assert "it is quantised, for which transformers may fetch code" in refusal(folder)
-    assert load_config(resolve(str(folder), trusted=True)).quantization_config
-
-
 def test_cuda_sums_in_fp32_and_compiles_nothing(folder):
     matmul, native = torch.backends.cuda.matmul, getattr(torch.backends, "python_native", None)
     matmul.allow_tf32 = matmul.allow_bf16_reduced_precision_reduction = True
@@ -100,6 +92,7 @@ def wrapped(cause):
         (torch.OutOfMemoryError(), "not enough memory"),
         (RuntimeError("MPS backend out of memory"), "not enough memory"),
         (RuntimeError("CUDA error: no kernel image is available"), "the GPU failed (CUDA error: no kernel"),
+        (ValueError("an unknown activation"), "(an unknown activation); correct that"),
         (ImportError("No module named 'einops'"), "needs a package"),
     ],
 )

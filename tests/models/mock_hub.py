@@ -15,6 +15,7 @@ COMMITS = {"main": "a" * 40, "v2": "b" * 40}
 _CLIENT = """
 import json, sys, time
 time.sleep = lambda seconds: None
+import mechkit.models.config
 from mechkit.errors import CheckpointError
 from mechkit.models.checkpoint import resolve
 for name in sys.argv[1:]:

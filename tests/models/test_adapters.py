@@ -1,15 +1,17 @@
 import shutil
 
+import peft
 import pytest
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import AutoPeftModelForCausalLM, LoraConfig, get_peft_model
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from mechkit.models import loading
 from mechkit.models.checkpoint import resolve
 from mechkit.models.tokens import Tokens
 from tests.models.helpers import edit_json, edit_weights, load, refusal
+from tests.subject.helpers import close, subject_of
 from tests.tiny import save_tiny, tiny_tokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
@@ -84,7 +86,7 @@ def test_an_adapters_identity_covers_its_base(adapter, folder):
 )
 def test_adapter_weights_that_do_not_match_are_fatal(adapter, change):
     edit_weights(adapter / "adapter_model.safetensors", change)
-    assert "cannot read its LoRA adapter" in refusal(adapter)
+    assert "the adapter does not fit" in refusal(adapter)
 
 
 def test_a_pickled_adapter_is_refused_even_beside_safe_weights(adapter, folder):
@@ -103,3 +105,108 @@ def test_an_adapter_without_a_usable_base_is_refused(adapter, tmp_path):
     ]:
         edit_json(adapter / "adapter_config.json", base_model_name_or_path=str(base))
         assert cause in refusal(adapter)
+
+
+def adapt(model, folder, config, **saving):
+    """Saves an adapter whose every trained weight has moved. Returns the adapted logits of the last tokens."""
+    adapted = get_peft_model(model, config).eval()
+    with torch.no_grad():
+        for weight in adapted.parameters():
+            weight += 0.1 * torch.randn_like(weight) * weight.requires_grad
+    adapted.save_pretrained(folder, **saving)
+    return last_tokens(adapted)
+
+
+def last_tokens(model):
+    size = model.config.get_text_config().vocab_size
+    return model(input_ids=torch.arange(size - 8, size)[None]).logits.detach()
+
+
+SIZE = len(tiny_tokenizer())
+ENDS = ["embed_tokens", "lm_head"]
+NEW = [SIZE, SIZE + 1]
+
+
+@pytest.mark.parametrize("tied", [False, True], ids=["untied", "tied"])
+@pytest.mark.parametrize(
+    ("size", "settings", "stores_rows", "stores_tokenizer"),
+    [
+        (SIZE + 2, {"modules_to_save": ENDS}, "auto", True),
+        (SIZE + 2, {"modules_to_save": ENDS}, False, False),
+        (SIZE + 2, {"modules_to_save": ENDS[:1]}, "auto", False),
+        (SIZE + 2, {}, "auto", False),
+        (SIZE + 64, {}, "auto", True),
+        (SIZE - 3, {}, "auto", False),
+        (SIZE + 2, {"target_modules": ENDS}, "auto", False),
+        (SIZE + 2, {"target_modules": ENDS[:1]}, False, False),
+        (SIZE + 2, {"trainable_token_indices": NEW}, "auto", True),
+        (SIZE + 2, {"trainable_token_indices": NEW}, False, False),
+        (SIZE + 2, {"trainable_token_indices": {"embed_tokens": NEW}}, False, False),
+        (SIZE + 2, {}, False, True),
+    ],
+)
+def test_an_adapter_brings_its_tokens(tmp_path, tied, size, settings, stores_rows, stores_tokenizer):
+    torch.manual_seed(0)
+    base = save_tiny("llama", tmp_path / "base", tie_word_embeddings=tied)
+    model = AutoModelForCausalLM.from_pretrained(base)
+    model.resize_token_embeddings(size)
+    config = LoraConfig(r=2, task_type="CAUSAL_LM", **{"target_modules": ["q_proj"]} | settings)
+    expected = adapt(model, tmp_path / "lora", config, save_embedding_layers=stores_rows)
+    if stores_tokenizer:
+        tokenizer = tiny_tokenizer()
+        tokenizer.add_tokens(["<a>", "<b>"])
+        tokenizer.save_pretrained(tmp_path / "lora")
+    if stores_tokenizer and size == SIZE + 2:
+        close(last_tokens(AutoPeftModelForCausalLM.from_pretrained(tmp_path / "lora")), expected)
+    close(last_tokens(load(tmp_path / "lora")), expected)
+    assert subject_of(tmp_path / "lora", tmp_path / "cache").shape.vocabulary == size
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        LoraConfig(target_modules=["q_proj"], use_dora=True),
+        LoraConfig(target_modules=["q_proj"], init_lora_weights="pissa"),
+        peft.IA3Config(target_modules=["v_proj", "down_proj"], feedforward_modules=["down_proj"]),
+        peft.TrainableTokensConfig(token_indices=[SIZE - 1]),
+    ],
+    ids=["DoRA", "PiSSA", "IA3", "tokens"],
+)
+def test_other_methods_that_merge_give_the_adapted_logits(folder, tmp_path, config):
+    expected = adapt(AutoModelForCausalLM.from_pretrained(folder), tmp_path / "adapter", config)
+    close(last_tokens(load(tmp_path / "adapter")), expected)
+
+
+VIRTUAL = {"num_virtual_tokens": 2, "task_type": "CAUSAL_LM"}
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        (peft.PromptTuningConfig(**VIRTUAL), "PROMPT_TUNING, which adds virtual tokens"),
+        (peft.PrefixTuningConfig(**VIRTUAL), "PREFIX_TUNING, which adds virtual tokens"),
+        (peft.PromptEncoderConfig(**VIRTUAL), "P_TUNING, which adds virtual tokens"),
+        (peft.AdaptionPromptConfig(adapter_len=2, adapter_layers=1), "ADAPTION_PROMPT"),
+        (LoraConfig(alora_invocation_tokens=[20], task_type="CAUSAL_LM"), "LORA with alora_invocation"),
+        (LoraConfig(layer_replication=[(0, 4), (2, 4)]), "LORA with layer_replication"),
+        (peft.LilyConfig(target_modules=["q_proj"]), "LILY"),  # Known only once PEFT has tried.
+    ],
+)
+def test_a_method_that_cannot_be_merged_is_named(folder, tmp_path, config, cause):
+    get_peft_model(AutoModelForCausalLM.from_pretrained(folder), config).save_pretrained(tmp_path / "adapter")
+    assert f"its method ({cause}" in (message := refusal(tmp_path / "adapter"))
+    assert "cannot be merged into the weights; name a full checkpoint" in message
+
+
+@pytest.mark.parametrize("task", ["SEQ_CLS", None])
+def test_a_reward_adapter_is_refused(folder, tmp_path, task):
+    model = AutoModelForSequenceClassification.from_pretrained(folder, num_labels=1)
+    get_peft_model(model, LoraConfig(task_type=task)).save_pretrained(tmp_path / "adapter")
+    assert "a reward or classification model" in refusal(tmp_path / "adapter")
+
+
+def test_only_a_damaged_adapter_is_to_be_fetched_again(adapter, folder):
+    save_tiny("llama", folder, intermediate_size=48)
+    assert "does not fit" in refusal(adapter)
+    (adapter / "adapter_model.safetensors").write_bytes(b"cut short")
+    assert refusal(adapter).endswith("save or download it again")

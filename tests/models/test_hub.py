@@ -18,6 +18,7 @@ UNWANTED = [
     "a.py",
 ]
 USABLE = ["lab/tiny", "lab/tiny@v2", f"lab/tiny@{COMMITS['v2']}", "lab/lora", "lab/lora-with-config"]
+FURTHER = ["chat_template.json", "modules.json"]
 DAMAGED = {"lab/no-shard": "model-2.safetensors", "lab/no-weights": "model*", "lab/no-template": "*.jinja"}
 REFUSED = {
     "lab/tyni": "check the spelling",
@@ -27,6 +28,10 @@ REFUSED = {
     "lab/down": "status 503",
     "lab/pickled": "its weights are pickled",
     "lab/empty": "no config.json",
+    "lab/gguf": "GGUF format",
+    "lab/gguf-with-config": "GGUF format",
+    "lab/nested": "only in a subfolder (sft); run `hf download lab/nested --include 'sft/*' --local-dir DIR`",
+    "lab/nested/sft@v2": "cannot name a subfolder; run `hf download lab/nested --revision v2 --include 'sft/*'",
     "lab/lora-of-gated": "is an adapter of lab/gated: it is gated",
 }
 
@@ -53,6 +58,10 @@ def online(original, home):
         "lab/lora-of-gated": adapter_of("lab/gated"),
         "lab/pickled": text | {"pytorch_model.bin": b"pickle"},
         "lab/empty": {"README.md": b"nothing"},
+        "lab/gguf": {"tiny.Q4_K_M.gguf": b"GGUF"},
+        "lab/gguf-with-config": text | {"Q8/tiny.gguf": b"GGUF"},
+        "lab/nested": {f"sft/{name}": content for name, content in files.items()},
+        "lab/beside": files | dict.fromkeys(FURTHER, b"{}"),
         "lab/gated": (403, "GatedRepo"),
         "lab/forbidden": (403, "Other"),
         "lab/down": (503, "Other"),
@@ -60,7 +69,7 @@ def online(original, home):
     with MockHub(repos) as hub:
         threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
         try:
-            outcomes = fetch([*USABLE, *DAMAGED, *REFUSED], home, hub.url)
+            outcomes = fetch([*USABLE, *DAMAGED, *REFUSED, "lab/beside"], home, hub.url)
         finally:
             hub.shutdown()
     assert f"Bearer {TOKEN}" in hub.authorisations
@@ -89,6 +98,15 @@ def test_only_what_is_needed_is_downloaded(online, original, home):
     assert not list(home.glob("hub/*/snapshots/*/*.bin"))
     assert load(folder).config.model_type == "llama"
     assert Tokens.load(resolve(str(folder)), None).has_chat_template
+
+
+def test_a_template_beside_the_tokenizer_is_fetched_but_not_needed_offline(online, home):
+    folder = Path(online["lab/beside"]["folder"])
+    for name in FURTHER:
+        assert (folder / name).read_bytes() == b"{}"
+        (folder / name).unlink()  # As in a copy that transformers made.
+    for variables in ({}, {"HF_HUB_OFFLINE": "1"}):
+        assert fetch(["lab/beside"], home, **variables)["lab/beside"] == online["lab/beside"]
 
 
 def test_an_adapter_brings_its_base(online):

@@ -1,9 +1,11 @@
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
-from mechkit.plugin.selection import DEFAULT_BASE, DEFAULT_MODEL
+from mechkit.plugin.options import read_settings
+from mechkit.plugin.selection import DEFAULT_BASE, DEFAULT_MODEL, Selection
 from tests.plugin.helpers import FAULTS, FEW, SHIFT, logged, run_claims, verdicts
 
 GEMMA3 = {"google/gemma-3-4b-pt", "google/gemma-3-4b-it", "google/gemma-3-12b-it"}
@@ -90,3 +92,25 @@ def test_a_series_shows_where_a_verdict_changes(project, kit):
     outcome = project.run(f"--claims-model={kit.larger}")
     assert re.search(r"own.large +fails 7 +holds 12 +tuned-12b\n", outcome.output), outcome
     assert [Path(s["name"]).name for s in outcome.report["run"]["subjects"]] == ["tuned-7b", "tuned-12b"]
+
+
+def test_a_trainers_folder_is_a_series(project, kit):
+    project.write("""
+        @claim("own.named")
+        def test_named(subject, expect):
+            expect(subject.shape.layers).above(0)
+    """)
+    steps = [f"run/checkpoint-{step}" for step in (200, 1000)]
+    for step in steps:
+        shutil.copytree(kit.tuned, project.folder / step)
+    outcome = project.run("--claims-model=run")
+    assert [subject["name"] for subject in outcome.report["run"]["subjects"]][1:] == steps
+    assert outcome.row("own.named", steps[1])["verdict"] == "holds"
+
+
+def test_a_pattern_in_pyproject_is_read_from_its_own_folder(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.mechkit]\nmodel = "step-*"')
+    for folder in ("step-1000", "step-200", "below"):
+        (tmp_path / folder).mkdir()
+    targets = Selection(read_settings({}, tmp_path / "below"), "").targets
+    assert [target.name for target in targets] == [str(tmp_path / f"step-{step}") for step in (200, 1000)]
