@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: claims test test-slow lint benchmarks nulls gpu-check setup
+.PHONY: claims test test-slow lint benchmarks nulls families gpu-check setup
 
 claims: $(READY)
 	$(BIN)/pytest claims/ $(ARGS)
@@ -24,6 +24,9 @@ benchmarks: $(READY)
 
 nulls: $(READY)
 	$(BIN)/python -m benchmarks.nulls $(ARGS)
+
+families: $(READY)
+	$(BIN)/python -m tests.families $(ARGS)
 
 gpu-check: $(READY)
 	$(BIN)/python -m tests.gpu.check $(ARGS)

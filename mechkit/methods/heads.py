@@ -23,16 +23,22 @@ def top_heads(scores: Tensor, count: int, *, first_layer: int = 0) -> list[Head]
 
 
 def matched_random_heads(
-    chosen: Sequence[Head], layers: int, heads: int, rng: np.random.Generator
+    chosen: Sequence[Head], layers: int, heads: int | Sequence[int], rng: np.random.Generator
 ) -> tuple[list[Head], int]:
-    """As many other heads in each layer as `chosen` has, and how many had to come from the nearest layers."""
+    """As many other heads in each layer as `chosen` has, and how many had to come from the nearest layers.
+
+    `heads` is the number in every layer, or in each.
+    """
     chosen = [(layer, head) for layer, head in (as_indices(pair, "a head") for pair in as_plain(chosen))]
-    layers, heads = int(layers), int(heads)
-    if 2 * len(chosen) > layers * heads:
-        raise InputError(f"a model of {layers * heads} heads has too few to match {len(chosen)} of them")
+    stated = as_plain(heads)
+    counts = as_indices(stated, "heads") if isinstance(stated, Sequence) else [int(stated)] * int(layers)
+    if len(counts) != layers:
+        raise InputError(f"heads has {len(counts)} numbers for {layers} layers")
+    if 2 * len(chosen) > sum(counts):
+        raise InputError(f"a model of {sum(counts)} heads has too few to match {len(chosen)} of them")
     free = {
-        layer: [head for head in rng.permutation(heads).tolist() if (layer, head) not in chosen]
-        for layer in range(layers)
+        layer: [head for head in rng.permutation(count).tolist() if (layer, head) not in chosen]
+        for layer, count in enumerate(counts)
     }
     drawn, short = [], []
     # Every layer takes its own heads before any borrows.

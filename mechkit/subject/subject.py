@@ -299,8 +299,8 @@ class Subject:
 
     @property
     def _engine_path(self) -> str | None:
-        """For the report. None until the model has run, which it may do later: None must not be kept."""
-        return None
+        """For the report, which must load nothing: None until the model has run, in this run or another."""
+        return self._abilities.path if self._store.has_record(self._shelf.key("abilities")) else None
 
     @property
     def _engine(self) -> Engine:

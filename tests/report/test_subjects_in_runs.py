@@ -1,17 +1,10 @@
-"""Also a plugin, under which only the process that holds a model knows its path."""
-
 import json
 import shutil
 
 import pytest
 
-from mechkit.subject.subject import Subject
 from tests.plugin.helpers import run_claims, write_tasks, write_triplets
 from tests.tiny import save_tiny
-
-
-def pytest_configure():
-    Subject._engine_path = property(lambda self: "by hand" if self._slot.resident == self.name else None)
 
 
 @pytest.fixture(scope="module")
@@ -28,10 +21,13 @@ def test_each_workers_knowledge_reaches_the_report(tmp_path, tuned):
     bare = save_tiny("llama", tmp_path / "bare", seed=1, chat=False)
     given = f"--claims-model={tuned}", f"--claims-model={bare}", "-k", "it-shift-positive"
     triplets = f"--claims-triplets={write_triplets(tmp_path / 'triplets.jsonl')}"
-    outcome = run_claims(tmp_path, *given, triplets, "-p", __name__, "-n", "2")
+    outcome = run_claims(tmp_path, *given, triplets, "-n", "2")
     end = "<end_of_turn>\n<start_of_turn>model\n"
-    assert facts(outcome) == [(True, end, "by hand"), (False, None, "by hand")], outcome
+    assert facts(outcome) == [(True, end, "fast"), (False, None, "fast")], outcome
     assert f"RAW TEXT was given to {bare}," in outcome.output
+    warm = run_claims(tmp_path, *given, triplets)
+    assert facts(warm) == facts(outcome)
+    assert warm.report["run"]["model_loads"] == 0
 
 
 def test_a_broken_template_stops_only_the_claims_that_use_it(tmp_path, tuned):
