@@ -19,7 +19,12 @@ _SAMPLED = 20
 
 
 def rows(harness: Harness) -> list[Row]:
-    model = harness.model(MODEL)
+    return against_one_pass(harness, MODEL, {"0": "one plain pass", "1": "one plain pass through oneDNN"})
+
+
+def against_one_pass(harness: Harness, name: str, passes: dict[str, str]) -> list[Row]:
+    """`passes` are named, by their value of MECHKIT_ONEDNN."""
+    model = harness.model(name)
     ours = harness.side(with_mechkit)(model=model, tiny=harness.tiny)
     prompts, answers, scores = (ours.numbers[key] for key in ("prompts", "answers", "scores"))
     by_length = sorted(range(len(prompts)), key=lambda n: len(prompts[n]))
@@ -27,17 +32,17 @@ def rows(harness: Harness) -> list[Row]:
     part = [prompts[n] for n in chosen]
     tokens = sum(map(len, prompts))
 
-    work = f"All framing claims, cold, {len(prompts) // 3} triplets, {harness.label(MODEL)}"
+    work = f"All framing claims, cold, {len(prompts) // 3} triplets, {harness.label(name)}"
     sampled = f" ({len(part)} timed)" if len(part) < len(prompts) else ""
     found = []
-    for onednn, against in (("0", "one plain pass"), ("1", "one plain pass through oneDNN")):
+    for onednn, against in passes.items():
         theirs = harness.side(plain, onednn=onednn)(model=model, prompts=part, answers=answers)
         same = agreement([scores[n] for n in chosen], theirs.numbers, 1e-3, "scores")
         theirs = theirs.extrapolated(tokens / sum(map(len, part)))
         ratio = ours.seconds / theirs.seconds
         row = Row(work, ours, f"{against}, {len(prompts)} prompts{sampled}", theirs, f"{ratio:.2f}× its time")
         if onednn == "0":
-            note = f"Framing: the prompts hold {tokens:,} tokens; {same}."
+            note = f"Framing, {harness.label(name)}: the prompts hold {tokens:,} tokens; {same}."
             row = dataclasses.replace(row, target=f"≤ {_TARGET}×", met=ratio <= _TARGET, notes=[note])
         found.append(row)
     return found

@@ -34,6 +34,13 @@ GEMMA3_4B: dict[str, Any] = dict(zip(_SIZES, (34, 2560, 10240, 8, 4, 256, 262_20
 LLAMA31_8B: dict[str, Any] = dict(zip(_SIZES, (32, 4096, 14336, 32, 8, 128, 128_256), strict=True)) | {
     "model_type": "llama"
 }
+# Qwen3.5's layout, three layers of linear attention to one of full attention, at GPT-2's size.
+HYBRID: dict[str, Any] = dict(zip(_SIZES, (12, 768, 2688, 6, 2, 256, 49_152), strict=True)) | {
+    "model_type": "qwen3_5_text",
+    "linear_num_key_heads": 12,
+    "linear_num_value_heads": 12,
+    "tie_word_embeddings": True,
+}
 # With enough heads for the head ablation to run.
 TINY = dict(zip(_SIZES, (4, 32, 64, 8, 4, 4, 4096), strict=True))
 

@@ -37,7 +37,13 @@ class Grid(TypedDict):
 
 
 def rows(harness: Harness) -> list[Row]:
-    model, task = harness.model(SMALL), bundled_tasks()[0]
+    return against_generate(harness, harness.model(SMALL), harness.label(SMALL), _TARGET, MATMULS)
+
+
+def against_generate(
+    harness: Harness, model: str, label: str, target: float, matmuls: dict[str, str]
+) -> list[Row]:
+    task = bundled_tasks()[0]
     grid: Grid = harness.side(extract)(model=model, tiny=harness.tiny).numbers
     sources, layers = len(grid["vectors"]), len(grid["layers"])
     # Each is one call of `generate`. The sample has each source once, and the layers in turn.
@@ -47,21 +53,22 @@ def rows(harness: Harness) -> list[Row]:
     theirs = theirs.extrapolated(len(cells) / len(chosen))
 
     each = len(grid["strengths"]) * len(grid["prompts"])
-    work = f"Steering, {len(cells) * each:,} generations, {harness.label(SMALL)}"
+    work = f"Steering, {len(cells) * each:,} generations, {label}"
     against = "batched `generate`" + (
         f" ({len(chosen)} of {len(cells)} calls timed)" if harness.sample else ""
     )
     found = []
-    for suffix, onednn in MATMULS.items():
+    for suffix, onednn in matmuls.items():
         ours = harness.side(with_mechkit, onednn=onednn)(model=model, tiny=harness.tiny, grid=grid)
         equal = count_equal([x for cell in chosen for x in ours.numbers[cells.index(cell)]], theirs.numbers)
         correct = sum(right for cell in ours.numbers for _, right in cell) / (len(cells) * each)
         note = (
-            f"Steering: `{task.name}`, its first template as target, {sources} source vectors, layers "
+            f"Steering, {label}: `{task.name}`, its first template as target, {sources} source vectors, layers "
             f"{grid['layers']}, {len(grid['strengths'])} strengths, {len(grid['prompts'])} inputs; "
-            f"{correct:.0%} correct; the same tokens and outcome in {equal:,} of {len(theirs.numbers):,}."
+            f"{correct:.0%} correct; the same tokens and outcome in {equal:,} of {len(theirs.numbers):,}; "
+            f"the path is {ours.details['path']}."
         )
-        found.append(faster(work + suffix, ours, against, theirs, None if suffix else _TARGET, [note]))
+        found.append(faster(work + suffix, ours, against, theirs, None if suffix else target, [note]))
     return found
 
 
@@ -108,7 +115,8 @@ def with_mechkit(model: str, tiny: bool, grid: Grid) -> Timed:
     (outputs,), correct = seen["generate_all"], seen["solves"][0].tolist()
     flat = [(outputs[p][v], correct[p][v]) for v in range(len(outputs[0])) for p in range(len(outputs))]
     each = len(grid["strengths"]) * len(outputs)
-    return dataclasses.replace(found, numbers=[flat[n : n + each] for n in range(0, len(flat), each)])
+    by_cell = [flat[n : n + each] for n in range(0, len(flat), each)]
+    return dataclasses.replace(found, numbers=by_cell).noting(path=engine.path)
 
 
 def with_generate(model: str, grid: Grid, cells: list[tuple[int, int]]) -> Timed:
@@ -124,11 +132,13 @@ def with_generate(model: str, grid: Grid, cells: list[tuple[int, int]]) -> Timed
         network.generate, **batch, do_sample=False, pad_token_id=tokenizer.pad_token_id
     )
 
+    blocks = next(module for module in network.modules() if isinstance(module, torch.nn.ModuleList))
+
     def steered(source: int, layer: int) -> list[tuple[list[int], bool]]:
         def add(module: Any, inputs: Any, output: Tensor) -> None:
             output[:, -1] += strengths * vectors[source, layer]
 
-        with network.model.layers[grid["layers"][layer]].register_forward_hook(add):
+        with blocks[grid["layers"][layer]].register_forward_hook(add):
             new = generate(max_new_tokens=grid["max_new_tokens"])[:, batch["input_ids"].shape[1] :].tolist()
         texts = tokenizer.batch_decode(new, skip_special_tokens=True)
         return [(ids, answer.found_in(text)) for ids, answer, text in zip(new, wanted, texts, strict=True)]

@@ -7,7 +7,7 @@ from typing import Any
 from mechkit.errors import CheckpointError, InputError
 from mechkit.models.chat import Chat, Prompting, template_beside
 from mechkit.models.checkpoint import Checkpoint, read_config, refuse_custom_code
-from mechkit.models.config import unreadable
+from mechkit.models.load_errors import unreadable
 from mechkit.store.digest import digest
 
 Ids = tuple[int, ...]

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from benchmarks import default, edits, framing, gpu, scaling, standins, steering
+from benchmarks import default, edits, families, framing, gpu, scaling, standins, steering
 from benchmarks.studies import bundled_testbed
 
 
@@ -26,6 +26,12 @@ def test_generate_steers_to_the_same_tokens(harness):
     row, _ = steering.rows(harness)
     assert "8 of 16 calls timed" in row.against
     assert len({tuple(tokens) for tokens, _ in row.theirs.numbers}) > 2  # More than one for each input.
+
+
+def test_a_hybrid_steers_to_the_same_tokens_on_the_batched_path(harness):
+    (row,) = families.hybrid(harness)
+    assert row.ours.details["path"] == "batched"
+    assert len({tuple(tokens) for tokens, _ in row.theirs.numbers}) > 2
 
 
 def test_more_triplets_cache_more_activations(harness):
