@@ -45,7 +45,7 @@ def start_engine(model: Any, name: str, prompt: Ids, end_token: int | None = Non
         except Exception as error:  # A family can fail on a path in any way at all.
             if is_out_of_memory(error):
                 raise
-            reasons.append(str(error) if isinstance(error, Unsuited) else _failure(start, error))
+            reasons.append(str(error) if isinstance(error, Unsuited) else _failure(start, model, error))
     else:
         engine = plain
     engine.why = ", and ".join(dict.fromkeys(reasons)) or None
@@ -89,8 +89,10 @@ class _Trial:
 def _fast(architecture: Architecture, stop_tokens: frozenset[int]) -> Engine:
     if any(layout.carries_state for layout in architecture.layouts.values()):
         raise Unsuited("its layers carry state along the tokens")
-    if not architecture.is_chain or architecture.ending.refusal:
-        raise Unsuited("more than one residual stream runs through its blocks to its unembedding")
+    if not architecture.is_chain:
+        raise Unsuited("its blocks do not hand on one residual stream, each to the next")
+    if architecture.ending.refusal:
+        raise Unsuited(architecture.ending.refusal)
     # Llama-4 reads this place from the length of the input, which no short trial can show.
     if getattr(architecture.config, "attn_temperature_tuning", False):
         raise Unsuited("its attention is scaled by a token's place in the input")
@@ -139,7 +141,9 @@ def _errors(ours: Tensor, theirs: Tensor) -> Tensor:
     return errors / theirs.where(counted, 0).norm(dim=-1).clamp_min(1e-12)
 
 
-def _failure(start: Callable[..., Engine], error: Exception) -> str:
+def _failure(start: Callable[..., Engine], model: Any, error: Exception) -> str:
+    if start is _fast and not getattr(model, "_supports_attention_backend", False):
+        return "its attention is not transformers' shared one"
     path = SharedPrefixEngine.path if start is _fast else BatchedEngine.path
     return f"its code does not run on the {path} path ({type(error).__name__})"
 

@@ -20,6 +20,8 @@ _OTHER_TASKS = {
 }
 _UNMERGEABLE_METHODS = ("ADAPTION_PROMPT", "POLY", "XLORA")
 _UNMERGEABLE_SETTINGS = ("alora_invocation_tokens", "arrow_config", "layer_replication")
+# After a resize, PEFT also stores a whole module under these names, and reads neither.
+_COPY = re.compile(r"\.(modules_to_save|original_module)\.")
 
 
 def refuse_unmergeable(adapter: Checkpoint) -> None:
@@ -90,7 +92,8 @@ def apply_adapter(model: Any, adapter: Checkpoint, size: int) -> Any:
             raise _misfit(adapter, " ".join(str(error).split())[:200]) from None
         raise unreadable(adapter.name, "adapter", error) from None
     # PEFT only warns when an adapter's weights match nothing, and then the base would be audited.
-    for fault, stray in {"lacks": found.missing_keys, "has no place for": found.unexpected_keys}.items():
+    unexpected = [key for key in found.unexpected_keys if _COPY.sub(".", key) not in set(keys) - {key}]
+    for fault, stray in {"lacks": found.missing_keys, "has no place for": unexpected}.items():
         if key := next((key for key in sorted(stray) if not wrappers.is_media(key)), None):
             raise _misfit(adapter, f"{'it' if fault == 'lacks' else 'the base'} {fault} {key}")
     try:

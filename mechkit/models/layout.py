@@ -14,10 +14,12 @@ from torch import Tensor
 from mechkit.models.flow import Call, Flow, Sum, ratio, share
 from mechkit.models.precision import coarsest_dtype, is_close
 
-_MLP = re.compile(r"mlp|moe|feed_?forward|ffn|expert|^fc2$|dense_4h_to_h", re.I)
-_MIXER = re.compile(r"att(entio)?n|mamba|conv(?!1D)|mixer|temporal|recurrent|delta|lstm", re.I)
-# Gemma-4 also adds an embedding of the token in each block.
-_EXTRA = re.compile(r"per_layer")
+_ROLE_WORDS = re.compile(
+    r"(?P<mlp>mlp|moe|feed_?forward|ffn|expert|^fc2$|dense_4h_to_h)"
+    r"|(?P<mixer>att(entio)?n|mamba|conv(?!1D)|mixer|temporal|recurrent|delta|lstm)"
+    r"|(?P<extra>per_layer)",  # Gemma-4 also adds an embedding of the token in each block.
+    re.I,
+)
 _STREAM, _INNER = ("resid_pre", "resid_post"), ("heads", "attn_out", "mlp_out")
 
 
@@ -119,12 +121,12 @@ def _role(call: Call, block: Call) -> str | None:
     name = _within(call, block).partition(".")[0]
     child = next((c for c in block.inner if _within(c, block) == name), call)
     for label in (type(child.module).__name__, name):
-        if _EXTRA.search(label):
-            return "extra"
-        if _MLP.search(label):
-            return "mlp"
-        if _MIXER.search(label):
+        # The last word counts, as a class begins with its family's name: `Glm4MoeAttention`.
+        roles = [word.lastgroup for word in _ROLE_WORDS.finditer(label)]
+        if roles[-1:] == ["mixer"]:
             return "attention" if child.heads else "state"
+        if roles and child.heads <= 1:  # A router's softmax looks like one head's.
+            return roles[-1]
     return None
 
 

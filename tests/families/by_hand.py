@@ -8,7 +8,7 @@ import re
 
 import torch
 
-_BLOCKS = r"(?!.*(vision|visual|audio|encoder\.layers)).*\.(layers?|h|blocks)"
+_BLOCKS = r"(?!.*(vision|visual|audio)).*\.(layers?|h|blocks)"
 _MIXERS = "self_attn attn attention self_attention linear_attn mamba conv temporal_block multi_head_attention"
 _PROJECTIONS = "o_proj c_proj dense out_proj Wo"
 _MLPS = "mlp feed_forward block_sparse_moe shared_mlp ffn fc2 moe mlp_block"
@@ -23,7 +23,7 @@ class ByHand:
     def __init__(self, model):
         self.model = model
         lists = (m for name, m in model.named_modules() if re.fullmatch(_BLOCKS, name))
-        self.blocks = next(m for m in lists if isinstance(m, torch.nn.ModuleList))
+        self.blocks = [m for m in lists if isinstance(m, torch.nn.ModuleList)][-1]  # After an encoder's.
 
     def places(self, kind, layer):
         """Modules, each with whether its input is meant. Several add up."""
@@ -52,7 +52,7 @@ class ByHand:
             for kind, layer, start, change in changes:
                 self._hook(stack, kind, layer, lambda x, s=start, f=change: torch.cat([x[:s], f(x[s:])]))
             for site in read:
-                self._hook(stack, *site, lambda x, site=site: seen.setdefault(site, x.clone()))
+                self._hook(stack, *site, lambda x, site=site: seen.setdefault(site, x.clone()).clone())
             logits = self.model(input_ids=torch.tensor([ids]), use_cache=False).logits[0, -1]
         return logits, {site: x[-1] for site, x in seen.items()}
 

@@ -150,9 +150,11 @@ class Comparison:
             assert_near(raw[layer, :heads], (alone[:-1] - alone[-1]) @ direction, f"layer {layer}'s heads")
             if alone[-1].any() and self.subject._engine.architecture.layout(layer).post_norm:
                 continue  # Under a norm, a bias alone is no baseline.
-            written = self.output(ids, layer, []) - self.output(
-                ids, layer, [("heads", layer, 0, torch.zeros_like)]
-            )
+            silent = ("heads", layer, 0, torch.zeros_like)
+            rest = self.output(ids, layer, [silent])
+            # Some blocks rescale the whole stream, and a write counts in the units of their input.
+            kept = (self.output(ids, layer, [silent, ("resid_pre", layer, 0, lambda x: x + 1)]) - rest).mean()
+            written = (self.output(ids, layer, []) - rest) / kept
             size = float((written * direction).abs().sum())
             assert abs(normed[layer].sum() - written @ direction) < 5e-4 * size, f"post_norm in layer {layer}"
 

@@ -42,9 +42,14 @@ _SIZES = {
 _OPTIONAL = r"head_dim|.*_lora_rank|num_global_key_value_heads|.*expert.*|moe_.*|n_group|topk_group"
 _HALF_ATTENTION = ["linear_attention", "full_attention"] * 2
 _MLA = {"num_key_value_heads": 4, "head_dim": 8}
-_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2}
 _SETTINGS = {
     "bamba": {"attn_layer_indices": [1, 3]},
+    "dbrx": {"attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8.0}},
+    "deepseek_v2": {"num_experts_per_tok": 2},
+    "dots1": {"n_routed_experts": 4, "n_shared_experts": 1, "num_experts_per_tok": 2},
+    "helium": {"head_dim": 8},
+    "hunyuan_v1_dense": {"head_dim": 16},
+    "hunyuan_v1_moe": {"head_dim": 16},
     "falcon_h1": {"lm_head_multiplier": 0.04, "attention_out_multiplier": 0.5},
     "gemma2": {"attn_logit_softcapping": 3.0, "final_logit_softcapping": 1.0},
     "gemma3n_text": {"activation_sparsity_pattern": [0.0] * LAYERS},
@@ -62,7 +67,7 @@ _SETTINGS = {
 }
 # Other layouts that a family's real checkpoints have.
 VARIANTS = {
-    "falcon+alibi": {"alibi": True, "parallel_attn": False, "multi_query": False},
+    "falcon+alibi": {"alibi": True, "parallel_attn": False, "multi_query": False, "num_kv_heads": 4},
     "gemma4_text+experts": {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2}
     | {"moe_intermediate_size": 16, "hidden_size_per_layer_input": 0},
     "gemma4_text+shared_keys": {"num_kv_shared_layers": 2},
