@@ -33,7 +33,9 @@ class Row:
         }
 
 
-def faster(work: str, ours: Timed, against: str, theirs: Timed, target: float | None, notes: list[str]) -> Row:
+def faster(
+    work: str, ours: Timed, against: str, theirs: Timed, target: float | None, notes: list[str]
+) -> Row:
     ratio = theirs.seconds / ours.seconds
     result = f"{ratio:.{0 if ratio >= 20 else 1}f}× faster"
     if target is None:

@@ -15,7 +15,7 @@ from mechkit.engine.interface import Engine
 from mechkit.engine.plain import PlainEngine
 from mechkit.engine.shared import SharedPrefixEngine
 from mechkit.engine.sites import Site
-from mechkit.errors import CheckpointError, is_out_of_memory
+from mechkit.errors import CheckpointError, MechkitError, is_out_of_memory
 from mechkit.models.architecture import Architecture, device_of
 from mechkit.models.precision import coarsest_dtype, is_close
 from mechkit.models.tokens import Ids
@@ -32,6 +32,13 @@ def start_engine(model: Any, name: str, prompt: Ids, end_token: int | None = Non
         architecture = Architecture.of(model, prompt)
     except CheckpointError as error:
         raise CheckpointError(f"{name}: {error}") from None
+    except Exception as error:  # A family's code can fail in any way at all.
+        if is_out_of_memory(error) or isinstance(error, MechkitError):
+            raise
+        raise CheckpointError(
+            f"{name}: mechkit cannot follow a forward pass of this {model.config.model_type} model on a text "
+            f"({type(error).__name__}: {' '.join(str(error).split())[:200]})"
+        ) from None
     stop_tokens = _stop_tokens(model, end_token)
     plain = PlainEngine(architecture, stop_tokens)
     trial = _Trial(plain, name, prompt)
@@ -42,7 +49,7 @@ def start_engine(model: Any, name: str, prompt: Ids, end_token: int | None = Non
             engine = start(architecture, stop_tokens)
             trial.compare(engine)
             break
-        except Exception as error:  # A family can fail on a path in any way at all.
+        except Exception as error:
             if is_out_of_memory(error):
                 raise
             reasons.append(str(error) if isinstance(error, Unsuited) else _failure(start, model, error))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from mechkit.errors import CheckpointError
 from mechkit.models.flow import Call, Flow, ratio
 
 # Put in place of three raw logits: the first comes out scaled, and the others come out equal under a cap.
@@ -26,6 +27,8 @@ class Ending:
 
 def with_probes(raw_logits: Tensor) -> Tensor:
     """[1, tokens, vocabulary] in fp32, with the probes at the first token."""
+    if raw_logits.ndim != 3:
+        raise CheckpointError("its unembedding reads more than one vector for each token")
     probed = raw_logits.to(torch.float32, copy=True)
     probed[0, 0, _place(probed)] = torch.tensor(_PROBES, device=probed.device)
     return probed

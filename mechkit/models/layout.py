@@ -157,7 +157,7 @@ def _place_attention(layout: Layout, block: Call, flow: Flow, writes: list[_Writ
     layout.points["attn_out"] = (Point(_within(source, block)),)
     if role == "state":
         layout.heads = 0
-        layout.refuse(("heads",), f"the block has a {type(source.module).__name__} in place of attention")
+        layout.refuse(("heads",), "the block has another kind of layer in place of attention")
         return
 
     joined = next(s for s in flow.additions if share(last.made, s) and share(block.given, s))

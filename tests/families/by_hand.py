@@ -9,11 +9,13 @@ import re
 import torch
 
 _BLOCKS = r"(?!.*(vision|visual|audio)).*\.(layers?|h|blocks)"
-_MIXERS = "self_attn attn attention self_attention linear_attn mamba conv temporal_block multi_head_attention"
+_MIXERS = """self_attn attn attention self_attention linear_attn mamba conv temporal_block
+    multi_head_attention norm_attn_norm.attn mamba_decoder.mamba mlstm_layer"""
 _PROJECTIONS = "o_proj c_proj dense out_proj Wo"
 _MLPS = "mlp feed_forward block_sparse_moe shared_mlp ffn fc2 moe mlp_block"
 # These modules add the stream themselves, or have a name that says nothing.
-_INSIDE = {
+_BERT = {"attn_out": ["attention.output.dense"], "mlp_out": ["output.dense"]}
+_INSIDE = dict.fromkeys(("megatron-bert", "roberta-prelayernorm", "xlm-roberta-xl"), _BERT) | {
     "bloom": {"attn_out": ["self_attention.dense"], "mlp_out": ["mlp.dense_4h_to_h"]},
     "mpt": {"mlp_out": ["ffn.down_proj"]},
 }
@@ -78,4 +80,5 @@ class ByHand:
 
 
 def _named(module, names):
-    return [found for name in names.split() if (found := module._modules.get(name)) is not None]
+    inside = dict(module.named_modules())
+    return [inside[name] for name in names.split() if name in inside]

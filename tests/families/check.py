@@ -163,5 +163,6 @@ class Comparison:
         with contextlib.ExitStack() as stack:
             if extra := getattr(self.hand.blocks[layer], "per_layer_projection", None):
                 stack.enter_context(extra.register_forward_hook(lambda _, __, x: 0 * x))
-            silent = [("mlp_out", layer, 0, torch.zeros_like)] * self.serves(Site("mlp_out", layer))
+            has_mlp = self.serves(Site("mlp_out", layer)) or hasattr(self.hand.blocks[layer], "intermediate")
+            silent = [("mlp_out", layer, 0, torch.zeros_like)] * has_mlp
             return self.hand.run(ids, [*changes, *silent], [("resid_post", layer)])[1]["resid_post", layer]

@@ -46,6 +46,8 @@ _SETTINGS = {
     "bamba": {"attn_layer_indices": [1, 3]},
     "dbrx": {"attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8.0}},
     "deepseek_v2": {"num_experts_per_tok": 2},
+    # Its gains are in units of `initializer_range`, and a small one would make random gains huge.
+    "dory": {"n_input_layers": 2, "n_output_layers": 2, "initializer_range": 1.0},
     "dots1": {"n_routed_experts": 4, "n_shared_experts": 1, "num_experts_per_tok": 2},
     "helium": {"head_dim": 8},
     "hunyuan_v1_dense": {"head_dim": 16},
@@ -63,7 +65,9 @@ _SETTINGS = {
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 2},
     "llama4_text": {"floor_scale": 4},
     "mamba2": {"num_heads": 4, "head_dim": 16},
+    "ministral": {"head_dim": 16},
     "minimax": {"layer_types": _HALF_ATTENTION},
+    "zaya": {"num_experts_per_tok": 1},
 }
 # Other layouts that a family's real checkpoints have.
 VARIANTS = {

@@ -27,13 +27,23 @@ def write(outcomes):
     for each in sorted(outcomes, key=lambda each: (_rank(each), bool(each.lacks), each.family)):
         groups.setdefault(_cells(each), []).append(each.family)
     rows = [f"| {', '.join(families)} | {' | '.join(cells)} |" for cells, families in groups.items()]
-    lines = [_MARK, "", tally(outcomes), "", "| Families | Path | Lacks, in some or all layers |", "|---|---|---|"]
+    lines = [
+        _MARK,
+        "",
+        tally(outcomes),
+        "",
+        "| Families | Path | Lacks, in some or all layers |",
+        "|---|---|---|",
+    ]
     PAGE.write_text(PAGE.read_text().partition(_MARK)[0] + "\n".join([*lines, *rows, ""]))
 
 
 def listed():
     """Each family on the page, and its path or state."""
-    rows = (line.strip("| ").split(" | ") for line in PAGE.read_text().partition("|---|---|---|\n")[2].splitlines())
+    rows = (
+        line.strip("| ").split(" | ")
+        for line in PAGE.read_text().partition("|---|---|---|\n")[2].splitlines()
+    )
     return {family: row[1].split(",")[0].split(":")[0] for row in rows for family in row[0].split(", ")}
 
 
