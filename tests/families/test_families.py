@@ -1,0 +1,108 @@
+"""One family of each kind against hooks written by hand. `make families` checks them all."""
+
+import dataclasses
+
+import pytest
+
+from mechkit.engine import measures, start
+from mechkit.engine.attention import Mask
+from mechkit.models import layout
+from tests.families import table
+from tests.families.check import Outcome, check_family
+from tests.families.shrink import FAMILIES, VARIANTS
+from tests.tiny import tiny_tokenizer
+
+KINDS = {
+    "gpt2": "learned positions, and transposed weights",
+    "gpt_neox": "attention beside the MLP",
+    "granite": "multipliers",
+    "olmo2": "norms after the modules alone",
+    "gemma4_text+experts": "heads of two sizes, a window, and an MLP of two branches",
+    "gpt_oss": "attention sinks, and experts",
+    "deepseek_v3": "latent attention",
+    "bloom": "modules that add the stream themselves",
+    "qwen3_5_text": "linear attention",
+    "falcon_h1": "Mamba beside attention",
+    "lfm2": "convolutions",
+    "mamba": "no attention",
+    "gemma3n_text": "several streams",
+    "openai-gpt": "no cache, and norms on the stream",
+}
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return tiny_tokenizer()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("family", KINDS)
+def test_a_family_is_right_and_takes_the_path_that_the_manual_gives(family, tokenizer, tmp_path):
+    outcome = check_family(family, tokenizer, tmp_path)
+    assert outcome.state == "right", outcome.detail
+    assert table.standing(outcome) == table.listed()[family]
+    if family not in ("qwen3_5_text", "lfm2", "mamba", "gemma3n_text", "openai-gpt"):
+        assert not outcome.lacks
+
+
+def test_the_manual_lists_every_family_and_none_as_wrong():
+    listed = table.listed()
+    paths = [listed[family] for family in listed if "+" not in family]
+    assert set(VARIANTS) <= set(listed)
+    assert len(set(FAMILIES) & set(listed)) > 150  # Other versions of transformers have others.
+    assert "wrong" not in listed.values()
+    assert paths.count("fast") >= 50
+    assert sum(map(paths.count, ("fast", "batched", "plain"))) >= 80
+
+
+def _forget_the_multiplier(monkeypatch):
+    real = layout._place_attention
+
+    def forgetful(found, *others):
+        real(found, *others)
+        found.attention_factor = 1.0
+
+    monkeypatch.setattr(layout, "_place_attention", forgetful)
+
+
+def _take_the_whole_stream(monkeypatch):
+    real = layout._place_attention
+
+    def careless(found, *others):
+        real(found, *others)
+        found.points["attn_out"] = (layout.Point("self_attention"),)
+
+    monkeypatch.setattr(layout, "_place_attention", careless)
+
+
+def _forget_the_window(monkeypatch):
+    monkeypatch.setattr(Mask, "window", None)
+    monkeypatch.setattr(start._Trial, "compare", lambda *_: None)
+
+
+def _skip_a_token(monkeypatch):
+    real = measures.generate
+    monkeypatch.setattr(measures, "generate", lambda *given: real(*given).roll(1, -1))
+
+
+@pytest.mark.parametrize(
+    ("family", "fault", "seen_in"),
+    [
+        ("granite", _forget_the_multiplier, "post_norm"),
+        ("bloom", _take_the_whole_stream, "attn_out"),
+        ("mistral", _forget_the_window, "a score"),
+        ("llama", _skip_a_token, "continuation"),
+    ],
+)
+def test_the_check_sees_a_fault(family, fault, seen_in, tokenizer, tmp_path, monkeypatch):
+    fault(monkeypatch)
+    outcome = check_family(family, tokenizer, tmp_path)
+    assert outcome.state == "wrong"
+    assert seen_in in outcome.detail
+
+
+def test_a_wrong_layout_of_a_right_family_is_counted():
+    right = Outcome("opt", "right", "fast")
+    other = dataclasses.replace(right, family="opt+other")
+    assert "1 are right (1 fast, 0 batched, 0 plain), 0 wrong" in table.tally([right, other])
+    assert "1 wrong" in table.tally([right, dataclasses.replace(other, state="wrong")])
