@@ -63,8 +63,8 @@ def against_generate(
         equal = count_equal([x for cell in chosen for x in ours.numbers[cells.index(cell)]], theirs.numbers)
         correct = sum(right for cell in ours.numbers for _, right in cell) / (len(cells) * each)
         note = (
-            f"Steering, {label}: `{task.name}`, its first template as target, {sources} source vectors, layers "
-            f"{grid['layers']}, {len(grid['strengths'])} strengths, {len(grid['prompts'])} inputs; "
+            f"Steering, {label}: `{task.name}`, its first template as target, {sources} source vectors, "
+            f"layers {grid['layers']}, {len(grid['strengths'])} strengths, {len(grid['prompts'])} inputs; "
             f"{correct:.0%} correct; the same tokens and outcome in {equal:,} of {len(theirs.numbers):,}; "
             f"the path is {ours.details['path']}."
         )

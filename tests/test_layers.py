@@ -86,7 +86,7 @@ def test_nothing_in_mechkit_names_a_paper_or_its_things():
         if file.is_file() and "__pycache__" not in file.parts:
             name, text = file.relative_to(ROOT).as_posix(), file.read_text("utf-8")
             named += [(name, word) for word in re.findall(words, f"{name} {text}", re.IGNORECASE)]
-            named += [(name, word) for word in re.findall(families, text) if name != ARCHITECTURES]
+            named += [(name, word) for word in re.findall(families, text)]
     assert named == []
 
 

@@ -1,4 +1,4 @@
-"""Tiny random checkpoints of the papers' architectures and two older ones, saved in the layout of the real ones.
+"""Tiny random checkpoints of the papers' architectures and two older ones, in the layout of the real ones.
 
 Each keeps the features of its family that are easy to get wrong: grouped heads, a head size that is
 not width / heads, a sliding window shorter than most prompts, rope scaling, and soft-caps that

@@ -87,11 +87,11 @@ class Unshrinkable(Exception):
     pass
 
 
-def save_shrunk(name, tokenizer, folder):
+def save_shrunk(name, tokenizer, folder, **settings):
     """`name` is a model type, or one of `VARIANTS`."""
     family = name.partition("+")[0]
     try:
-        config = _shrunk(CONFIG_MAPPING[family], tokenizer, VARIANTS.get(name, {}))
+        config = _shrunk(CONFIG_MAPPING[family], tokenizer, VARIANTS.get(name, {}) | settings)
         with torch.device("meta"):
             size = AutoModelForCausalLM.from_config(config).num_parameters()
         if size > _MOST_PARAMETERS:

@@ -108,7 +108,7 @@ def test_an_adapter_without_a_usable_base_is_refused(adapter, tmp_path):
 
 
 def adapt(model, folder, config, **saving):
-    """Saves an adapter whose every trained weight has moved. Returns the adapted logits of the last tokens."""
+    """Saves an adapter whose every trained weight has moved. Returns its logits at the last tokens."""
     adapted = get_peft_model(model, config).eval()
     with torch.no_grad():
         for weight in adapted.parameters():

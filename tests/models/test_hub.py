@@ -31,7 +31,7 @@ REFUSED = {
     "lab/gguf": "GGUF format",
     "lab/gguf-with-config": "GGUF format",
     "lab/nested": "only in a subfolder (sft); run `hf download lab/nested --include 'sft/*' --local-dir DIR`",
-    "lab/nested/sft@v2": "cannot name a subfolder; run `hf download lab/nested --revision v2 --include 'sft/*'",
+    "lab/nested/sft@v2": "a subfolder; run `hf download lab/nested --revision v2 --include 'sft/*'",
     "lab/lora-of-gated": "is an adapter of lab/gated: it is gated",
 }
 
