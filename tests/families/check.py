@@ -159,10 +159,11 @@ class Comparison:
             assert abs(normed[layer].sum() - written @ direction) < 5e-4 * size, f"post_norm in layer {layer}"
 
     def output(self, ids, layer, changes):
-        """The block's output, where nothing that follows attention writes."""
+        """The block's output, where nothing but attention writes."""
         with contextlib.ExitStack() as stack:
-            if extra := getattr(self.hand.blocks[layer], "per_layer_projection", None):
-                stack.enter_context(extra.register_forward_hook(lambda _, __, x: 0 * x))
+            for name in ("per_layer_projection", "mamba"):
+                if extra := getattr(self.hand.blocks[layer], name, None):
+                    stack.enter_context(extra.register_forward_hook(lambda _, __, x: 0 * x))
             has_mlp = self.serves(Site("mlp_out", layer)) or hasattr(self.hand.blocks[layer], "intermediate")
             silent = [("mlp_out", layer, 0, torch.zeros_like)] * has_mlp
             return self.hand.run(ids, [*changes, *silent], [("resid_post", layer)])[1]["resid_post", layer]
