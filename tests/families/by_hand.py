@@ -8,7 +8,7 @@ import re
 
 import torch
 
-_BLOCKS = r"(?!.*(vision|visual|audio)).*\.(layers?|h|blocks)"
+_BLOCKS = r"(?!.*(vision|visual|image|audio)).*\.(layers?|h|blocks)"
 _MIXERS = """self_attn attn attention self_attention linear_attn mamba conv temporal_block
     multi_head_attention norm_attn_norm.attn mamba_decoder.mamba mlstm_layer"""
 _PROJECTIONS = "o_proj c_proj dense out_proj Wo"
