@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from mechkit.exports import exported
 
 if TYPE_CHECKING:
-    from mechkit.engine.edits import AblateHeads, Add, ProjectOut, Replace
+    from mechkit.engine.edits import AblateHeads, Add, Apply, ProjectOut, Replace
     from mechkit.engine.sites import Site
     from mechkit.errors import InputError, MechkitError, NotApplicable
     from mechkit.methods.estimate import Estimate, Undefined
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AblateHeads",
     "Add",
+    "Apply",
     "Data",
     "Estimate",
     "Expect",

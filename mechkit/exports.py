@@ -5,7 +5,7 @@ from typing import Any
 
 HOMES = {
     "mechkit": {
-        "engine.edits": ("AblateHeads", "Add", "ProjectOut", "Replace"),
+        "engine.edits": ("AblateHeads", "Add", "Apply", "ProjectOut", "Replace"),
         "engine.sites": ("Site",),
         "errors": ("InputError", "MechkitError", "NotApplicable"),
         "methods.estimate": ("Estimate", "Undefined"),

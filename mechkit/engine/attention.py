@@ -3,8 +3,9 @@
 What a token may see comes from the model's mask, as not every family passes its window to attention.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -68,6 +69,21 @@ class Mask:
         return self.size
 
 
+@contextlib.contextmanager
+def implemented_by(implementation: str, config: Any) -> Iterator[None]:
+    own, config._attn_implementation = config._attn_implementation, implementation
+    try:
+        yield
+    finally:
+        config._attn_implementation = own
+
+
+def refuse_unknown(arguments: dict[str, Any]) -> None:
+    for name, given in arguments.items():
+        if given is not None and given is not False and name not in _HARMLESS:
+            raise Unsuited(f"its attention takes the argument {name}, which mechkit does not know")
+
+
 def _mask(*, mask_function: Callable[..., Tensor], local_size: int | None = None, **_: Any) -> Mask:
     return Mask(mask_function, local_size)
 
@@ -84,9 +100,7 @@ def _attention(
     s_aux: Tensor | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
-    for name, given in others.items():
-        if given is not None and given is not False and name not in _HARMLESS:
-            raise Unsuited(f"its attention takes the argument {name}, which mechkit does not know")
+    refuse_unknown(others)
     if not isinstance(attention_mask, Mask):
         raise Unsuited("it makes its own attention mask")
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling

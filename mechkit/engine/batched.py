@@ -34,6 +34,7 @@ State = dict[str, Cache]
 
 class BatchedEngine(LanedEngine):
     path = "batched"
+    runs_spans = False
 
     def _buckets(self, lengths: Sequence[int]) -> list[list[int]]:
         buckets = []

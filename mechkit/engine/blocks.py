@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mechkit.engine.attention import IMPLEMENTATION, Attend, AttentionInputs, attending
+from mechkit.engine.attention import IMPLEMENTATION, Attend, AttentionInputs, attending, implemented_by
 from mechkit.engine.block_calls import BlockCalls
 from mechkit.models.architecture import Architecture
 from mechkit.models.matmul import accelerable, accelerated, spare_rows
@@ -42,14 +42,8 @@ class Blocks:
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         """`embed` and `run` work inside this; outside, the model is as transformers made it."""
-        config = self.architecture.config
-        own = config._attn_implementation
-        config._attn_implementation = IMPLEMENTATION
-        try:
-            with accelerated(self._linear_layers):
-                yield
-        finally:
-            config._attn_implementation = own
+        with implemented_by(IMPLEMENTATION, self.architecture.config), accelerated(self._linear_layers):
+            yield
 
     def run(self, layer: int, *parts: Stream) -> list[Tensor]:
         """Each part's [tokens, width] after one block, whose weights are read once for all of them.

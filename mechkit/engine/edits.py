@@ -1,19 +1,21 @@
-"""Changes to one activation at the last prompt token.
+"""Changes to an activation, by default at the last prompt token.
 
 A variant is a sequence of edits, applied together; the empty one is the clean run. Each edit
-states itself twice: `apply` for the plain path and `affine` for the fast one, so that they check each other.
+states itself twice: `apply` for the plain path and `affine` for the others, so that they check each other.
 """
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from mechkit.arrays import as_indices, as_number, as_tensor
-from mechkit.engine.sites import Site, parse_site
+from mechkit.engine.positions import At, as_at, one_length, positions_in
+from mechkit.engine.sites import BY_HEAD, Site, parse_site
 from mechkit.errors import InputError
 
 # Unit rows that were normalised and stored in bf16 are off by up to 0.016.
@@ -24,7 +26,7 @@ class Affine(NamedTuple):
     """x * keep + offset - x @ basis.T @ basis"""
 
     offset: Tensor
-    """[width], or [prompts, width]."""
+    """[width], [prompts, width] or [prompts, tokens, width]. A pattern's width is heads times keys."""
     keep: Tensor | None = None
     """[width]; None keeps everything."""
     basis: Tensor | None = None
@@ -34,6 +36,10 @@ class Affine(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Edit(ABC):
     site: Site | str
+    at: At = field(default=-1, kw_only=True)
+
+    _values: ClassVar[str | None] = None
+    """The field that may differ by prompt, and by token."""
 
     @property
     def where(self) -> Site:
@@ -41,27 +47,53 @@ class Edit(ABC):
 
     @property
     def persists(self) -> bool:
-        """Whether generated tokens are edited too."""
-        return False
+        """Whether generated tokens are edited too, where the last prompt token is."""
+        return self.at == "all" and self._fits_any_token
 
     @abstractmethod
     def apply(self, x: Tensor, prompt: int) -> Tensor:
-        """The edited [tokens, width] of prompt number `prompt`, in fp32."""
+        """The edited [tokens, ...] of prompt number `prompt`, in fp32."""
 
     @abstractmethod
     def affine(self) -> Affine: ...
 
+    @property
+    def _axes(self) -> int:
+        """Of one token's value."""
+        return 1 + (self.where.kind == "pattern")
+
+    @property
+    def _leading(self) -> tuple[int, ...]:
+        """The sizes of the axes of prompts and of tokens, where its values have them."""
+        return tuple(getattr(self, self._values).shape[: -self._axes]) if self._values else ()
+
+    @property
+    def _fits_any_token(self) -> bool:
+        return len(self._leading) < 2 and self.where.kind != "pattern"
+
+    @property
+    def _title(self) -> str:
+        return f"{type(self).__name__} at {self.site}"
+
     def _set(self, **fields: Any) -> None:
         """Equal edits get equal fields, and so one cache key, whatever held their numbers."""
-        vars(self).update(fields, site=self.where if isinstance(self.site, Site) else self.site)
+        site = self.where if isinstance(self.site, Site) else self.site
+        vars(self).update(fields, site=site, at=as_at(self.at, f"the `at` of {self._title}"))
 
-    def _array(self, field: str, *ndims: int) -> Tensor:
-        what = f"the {field} of {type(self).__name__} at {self.site}"
-        values = as_tensor(getattr(self, field), what)
+    def _array(self, name: str, *ndims: int) -> Tensor:
+        what = f"the {name} of {self._title}"
+        values = as_tensor(getattr(self, name), what)
+        ndims = ndims or tuple(range(self._axes, self._axes + 2 + _is_all(self.at)))
         if values.ndim not in ndims:
             axes = " or ".join(map(str, ndims))
-            raise InputError(f"{what} has the shape {list(values.shape)}; its number of axes must be {axes}")
+            cure = ', or give at="all" for one value a token' * (values.ndim == self._axes + 2)
+            raise InputError(
+                f"{what} has the shape {list(values.shape)}; its number of axes must be {axes}{cure}"
+            )
         return values
+
+    def _of(self, values: Tensor, prompt: int) -> Tensor:
+        return values[prompt] if self._leading else values
 
 
 Variant = Sequence[Edit]
@@ -69,42 +101,45 @@ Variant = Sequence[Edit]
 
 @dataclass(frozen=True, eq=False)
 class Replace(Edit):
-    """Overwrite the activation with `value`: [width], or [prompts, width] for one per prompt."""
+    """Overwrite it with `value`: [width], [prompts, width], or with `at="all"` [prompts, tokens, width]."""
 
     value: Tensor
+    _values = "value"
 
     def __post_init__(self) -> None:
-        self._set(value=self._array("value", 1, 2))
+        self._set(value=self._array("value"))
 
     def apply(self, x: Tensor, prompt: int) -> Tensor:
-        return _row(self.value, prompt).to(x).expand_as(x)
+        return self._of(self.value, prompt).to(x).expand_as(x)
 
     def affine(self) -> Affine:
-        return Affine(self.value.float(), keep=self.value.new_zeros(self.value.shape[-1]).float())
+        value = self.value.float().flatten(-self._axes)
+        return Affine(value, keep=value.new_zeros(value.shape[-1]))
 
 
 @dataclass(frozen=True, eq=False)
 class Add(Edit):
-    """Add `scale * vector`, where `vector` is [width] or [prompts, width]."""
+    """Add `scale * vector`, where `vector` has a shape that `Replace` takes."""
 
     vector: Tensor
     scale: float = 1.0
     every_step: bool = True
-    """Add it at each generated token too."""
+    """Where it is added at the last prompt token, add it at each generated one too."""
+    _values = "vector"
 
     def __post_init__(self) -> None:
-        scale = as_number(self.scale, f"the scale of Add at {self.site}")
-        self._set(vector=self._array("vector", 1, 2), scale=scale, every_step=bool(self.every_step))
+        scale = as_number(self.scale, f"the scale of {self._title}")
+        self._set(vector=self._array("vector"), scale=scale, every_step=bool(self.every_step))
 
     @property
     def persists(self) -> bool:
-        return self.every_step
+        return self.every_step and self._fits_any_token
 
     def apply(self, x: Tensor, prompt: int) -> Tensor:
-        return x + self.scale * _row(self.vector, prompt).to(x)
+        return x + self.scale * self._of(self.vector, prompt).to(x)
 
     def affine(self) -> Affine:
-        return Affine(self.scale * self.vector.float())
+        return Affine(self.scale * self.vector.float().flatten(-self._axes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +151,8 @@ class ProjectOut(Edit):
     """[width]"""
 
     def __post_init__(self) -> None:
+        if self.where.kind == "pattern":
+            raise InputError("a pattern has no directions to project out; use Replace or Apply")
         basis = self._array("basis", 1, 2)
         basis = basis if basis.ndim == 2 else basis[None]
         center = None if self.center is None else self._array("center", 1)
@@ -142,38 +179,97 @@ class ProjectOut(Edit):
 
 @dataclass(frozen=True, eq=False)
 class AblateHeads(Edit):
-    """At a `heads` site, replace the outputs of `heads` with theirs in `mean` [all heads, head size]."""
+    """At a site that has heads, replace those numbered `heads` with theirs in `mean` [all heads, head size].
+
+    `mean` may begin with an axis of prompts, and with `at="all"` with one of prompts and one of tokens.
+    """
 
     heads: Sequence[int]
     mean: Tensor
+    _values = "mean"
 
     def __post_init__(self) -> None:
-        what = f"AblateHeads at {self.site}"
-        self._set(heads=as_indices(self.heads, what), mean=as_tensor(self.mean, f"the mean of {what}"))
-        if self.where.kind != "heads" or self.mean.ndim != 2:
-            raise InputError("AblateHeads takes a site of the kind `heads` and a mean [heads, head size]")
-        if any(not 0 <= head < len(self.mean) for head in self.heads):
-            raise InputError(f"heads {list(self.heads)} are not all among 0 to {len(self.mean) - 1}")
+        if self.where.kind not in BY_HEAD:
+            raise InputError(f"AblateHeads takes a site of the kind {', '.join(BY_HEAD)}")
+        self._set(heads=as_indices(self.heads, self._title), mean=self._array("mean"))
+        if any(not 0 <= head < self.mean.shape[-2] for head in self.heads):
+            raise InputError(f"heads {list(self.heads)} are not all among 0 to {self.mean.shape[-2] - 1}")
+
+    @property
+    def _axes(self) -> int:
+        return 2
 
     def apply(self, x: Tensor, prompt: int) -> Tensor:
-        by_head = x.unflatten(-1, self.mean.shape).clone()
+        by_head = x.reshape(len(x), *self.mean.shape[-2:]).clone()
         for head in self.heads:
-            by_head[:, head] = self.mean[head].to(x)
-        return by_head.flatten(-2)
+            by_head[:, head] = self._of(self.mean, prompt)[..., head, :].to(x)
+        return by_head.view(x.shape)
 
     def affine(self) -> Affine:
-        keep = torch.ones_like(self.mean, dtype=torch.float32)
+        keep = self.mean.new_ones(self.mean.shape[-2:], dtype=torch.float32)
         keep[list(self.heads)] = 0
-        return Affine((self.mean.float() * (1 - keep)).flatten(), keep=keep.flatten())
+        return Affine((self.mean.float() * (1 - keep)).flatten(-2), keep=keep.flatten())
 
 
-def check_edit(edit: Edit, prompts: int, width: int) -> None:
-    shape = tuple(edit.affine().offset.shape)
-    if shape not in ((width,), (prompts, width)):
-        raise InputError(
-            f"{type(edit).__name__} at {edit.site} has the shape {list(shape)}; "
-            f"expected [{width}] or [{prompts}, {width}]"
-        )
+@dataclass(frozen=True, eq=False)
+class Apply(Edit):
+    """Pass it through `function`, from [rows, width] in fp32 to the same. A call with one is never cached.
+
+    The rows come from any prompts and positions, in any order, so each must be treated by itself.
+    """
+
+    function: Callable[[Tensor], Tensor]
+    has_no_digest: ClassVar[bool] = True
+    """Nothing can tell all that a function reads."""
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise InputError(f"{self._title} takes a function, not a {type(self.function).__name__}")
+        self._set()
+
+    def apply(self, x: Tensor, prompt: int) -> Tensor:
+        what = f"the result of the function of {self._title}"
+        result = as_tensor(self.function(x.clone()), what)
+        if result.shape != x.shape:
+            raise InputError(f"{what} is {list(result.shape)}; it was given {list(x.shape)}, and must match")
+        if not result.isfinite().all() and x.isfinite().all():
+            raise InputError(f"{what} holds numbers that are not finite")
+        return result.to(x)
+
+    def affine(self) -> Affine:
+        """No change: every path calls `apply`."""
+        return Affine(torch.zeros(1))
+
+
+def check_edit(edit: Edit, lengths: Sequence[int], unit: tuple[int, ...]) -> None:
+    """`unit` is the shape of the site at one token."""
+    if edit.at != -1:
+        positions_in(edit.at, lengths, f"the `at` of {edit._title}")
+    if isinstance(edit, Apply):
+        return
+    is_pattern = edit._values and len(unit) > 1
+    shape = tuple((getattr(edit, str(edit._values)) if is_pattern else edit.affine().offset).shape)
+    fitting = [unit, (len(lengths), *unit)]
+    if len(edit._leading) == 2:
+        fitting = [(len(lengths), one_length(lengths, f"{edit._title}, with one value a token,"), *unit)]
+    if shape not in fitting:
+        expected = " or ".join(str(list(each)) for each in fitting)
+        raise InputError(f"{edit._title} has the shape {list(shape)}; expected {expected}")
+
+
+def of_prompts(variants: Sequence[Variant], rows: slice) -> list[Variant]:
+    """For some of the prompts that they were made for. An edit that several share stays shared."""
+    cut = {id(edit): copy.copy(edit) for variant in variants for edit in variant}
+    for edit in cut.values():
+        if edit._values and edit._leading:
+            vars(edit)[edit._values] = getattr(edit, edit._values)[rows]
+        if isinstance(edit.at, tuple):
+            vars(edit)["at"] = edit.at[rows]
+    return [[cut[id(edit)] for edit in variant] for variant in variants]
+
+
+def _is_all(at: At) -> bool:
+    return isinstance(at, str) and at == "all"
 
 
 def _not_orthonormal(basis: Tensor) -> str | None:
@@ -188,7 +284,3 @@ def _not_orthonormal(basis: Tensor) -> str | None:
     if ((torch.linalg.eigvalsh(rows @ rows.T) - 1).abs() > _ORTHONORMAL_WITHIN).any():
         return "its rows overlap; pass torch.linalg.qr(basis.T).Q.T, which spans the same"
     return None
-
-
-def _row(values: Tensor, prompt: int) -> Tensor:
-    return values if values.ndim == 1 else values[prompt]

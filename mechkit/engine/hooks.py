@@ -32,6 +32,8 @@ def visiting(architecture: Architecture, sites: Iterable[Site], visit: Visitor) 
 def _points_of(architecture: Architecture, site: Site) -> list[tuple[nn.Module, bool]]:
     if site.kind == UNEMBEDDED:
         return [(architecture.model.get_output_embeddings(), True)]
+    if site.kind == "embed":
+        return [(architecture.model.get_input_embeddings(), False)]
     block = architecture.blocks[site.layer]
     points = architecture.layout(site.layer).points[site.kind]
     return [(block.get_submodule(path), entering) for path, entering in points]

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from mechkit.engine.abilities import Abilities
 from mechkit.engine.edits import Variant, check_edit
+from mechkit.engine.positions import one_length
+from mechkit.engine.schedule import Indices
 from mechkit.engine.sites import UNEMBEDDED, Site, check_sites
 from mechkit.errors import InputError, MechkitError
 from mechkit.models.architecture import Architecture
@@ -71,13 +73,15 @@ class Engine(ABC):
         sites: Sequence[Site],
         *,
         then: Forced = (),
+        at: Indices | None = None,
         reduce: Reduce | None = None,
         keep_prefix: bool = False,
     ) -> dict[Site, Tensor]:
-        """Each site's [prompts, variants, 1 + forced tokens, width], after the edits.
+        """Each site's [prompts, variants, positions, width], after the edits. A pattern ends in [heads, keys].
 
-        The positions are the last prompt token and the forced tokens `then`. Calls that set `keep_prefix`
-        share one prefill of the same prompts. An activation that is not finite is a `NumericalError`.
+        The positions are `at` [prompts, positions], or else the last prompt token and the forced tokens
+        `then`. Calls that set `keep_prefix` share one prefill of the same prompts. An activation that is not
+        finite is a `NumericalError`.
         """
 
     @abstractmethod
@@ -108,14 +112,18 @@ class Engine(ABC):
             )
         if any(min(ids) < 0 or max(ids) >= shape.vocabulary for ids in prompts):
             raise InputError(f"a prompt holds a token outside the model's vocabulary of {shape.vocabulary}")
-        edits = [edit for variant in variants for edit in variant]
+        edits = {id(edit): edit for variant in variants for edit in variant}.values()
         named = dict.fromkeys([*(site for site in sites if site != self.final), *(e.where for e in edits)])
         check_sites(named, len(self.architecture.blocks))
         self.abilities.require(named)
+        lengths, units = list(map(len, prompts)), dict[Site, tuple[int, ...]]()
+        for site in named:
+            layout = self.architecture.layout(site.layer)
+            units[site] = (layout.widths.get(site.kind, shape.width),)
+            if site.kind == "pattern":
+                units[site] = layout.heads, one_length(lengths, f"the site {site}")
         for edit in edits:
-            kind, layer = edit.where
-            width = self.architecture.layout(layer).heads_width if kind == "heads" else shape.width
-            check_edit(edit, len(prompts), width)
+            check_edit(edit, lengths, units[edit.where])
 
 
 def forced_tokens(then: Forced, prompts: int) -> NDArray[np.int64]:

@@ -5,7 +5,7 @@ import functools
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -17,8 +17,9 @@ from mechkit.engine.interface import Engine, Forced, Generation, Reduce, forced_
 from mechkit.engine.lanes import Lanes
 from mechkit.engine.plain import PlainEngine
 from mechkit.engine.pool import PrefixPool
+from mechkit.engine.positions import is_last
 from mechkit.engine.schedule import Indices
-from mechkit.engine.sites import Site
+from mechkit.engine.sites import IN_ATTENTION, Site
 from mechkit.errors import is_out_of_memory, overflow
 from mechkit.models.architecture import Architecture
 from mechkit.models.devices import Budget
@@ -33,7 +34,7 @@ class Going(Protocol):
     """Those still going, in the order of `step`'s results."""
 
     def step(self, sites: Sequence[Site]) -> dict[Site, Tensor]:
-        """Run the current token. Returns each site's [lanes, width]."""
+        """Run the current token. Returns each site's [lanes * positions, ...]."""
 
     def feed(self, tokens: Indices, alive: NDArray[np.bool_]) -> None:
         """Give each lane its next token, and drop those not `alive`; both are [lanes]."""
@@ -46,9 +47,15 @@ class Needs(NamedTuple):
     """[jobs]: how many tokens a lane runs at most."""
     sites: int
     keep_prefix: bool
+    spans: bool = False
+    """Whether it reaches beyond the last token's modules."""
+    at: Indices | None = None
+    """[prompts, positions]: what is read, if not the last token."""
 
 
 class LanedEngine(Engine):
+    runs_spans: ClassVar[bool]
+
     def __init__(
         self,
         architecture: Architecture,
@@ -78,14 +85,18 @@ class LanedEngine(Engine):
         sites: Sequence[Site],
         *,
         then: Forced = (),
+        at: Indices | None = None,
         reduce: Reduce | None = None,
         keep_prefix: bool = False,
     ) -> dict[Site, Tensor]:
         forced = forced_tokens(then, len(prompts))
         positions = 1 + forced.shape[1]
         self.check(prompts, variants, sites, positions - 1)
-        if self._is_beyond_reach(prompts, positions - 1):
-            return self._plain.capture(prompts, variants, sites, then=then, reduce=reduce)
+        if at is not None and at.tolist() == [[len(ids) - 1] for ids in prompts]:
+            at = None
+        spans = at is not None or _needs_spans(prompts, variants, sites)
+        if self._needs_plain(prompts, positions - 1, spans):
+            return self._plain.capture(prompts, variants, sites, then=then, at=at, reduce=reduce)
         depth = 1 + max((site.layer for site in sites), default=0)
         lanes = Lanes.of([(prompts, variants)], depth)
         results: dict[Site, Tensor] = {}
@@ -98,20 +109,26 @@ class LanedEngine(Engine):
                     going.feed(forced[going.lanes.row, position - 1], np.ones(len(number), dtype=bool))
                 for site, x in going.step(sites).items():
                     finite.logical_and_(x.isfinite().all())  # Before `reduce`, which could hide a NaN.
-                    x = reduce(x) if reduce else x
+                    x = (reduce(x) if reduce else x).unflatten(0, (len(number), -1))
                     if site not in results:
-                        results[site] = x.new_empty(len(lanes), positions, x.shape[-1])
+                        results[site] = x.new_empty(len(lanes), positions, *x.shape[1:])
                     results[site][number, position] = x
 
-        self._in_batches(lanes, work, Needs(depth, np.array([positions]), len(sites), keep_prefix))
+        needs = Needs(depth, np.array([positions]), len(sites), keep_prefix, spans, at)
+        self._in_batches(lanes, work, needs)
         if not finite:
             raise overflow()
-        return {site: results[site].unflatten(0, (len(prompts), len(variants))) for site in sites}
+        return {
+            site: results[site].flatten(1, 2).unflatten(0, (len(prompts), len(variants))) for site in sites
+        }
 
     def generate_all(self, jobs: Sequence[Generation], *, keep_prefix: bool = False) -> list[list[list[Ids]]]:
         for job in jobs:
             self.check(job.prompts, job.variants, (), job.max_new_tokens - 1)
-        if any(self._is_beyond_reach(job.prompts, job.max_new_tokens - 1) for job in jobs):
+        spans = any(_needs_spans(job.prompts, job.variants, ()) for job in jobs)
+        if spans and len(jobs) > 1:  # So that one job's edits slow no other, and patterns have one width.
+            return [self.generate_all([job], keep_prefix=keep_prefix)[0] for job in jobs]
+        if any(self._needs_plain(job.prompts, job.max_new_tokens - 1, spans) for job in jobs):
             return self._plain.generate_all(jobs)
         depth = self.architecture.shape.layers
         lanes = Lanes.of([(job.prompts, job.variants) for job in jobs], depth)
@@ -138,7 +155,7 @@ class LanedEngine(Engine):
                 going.feed(np.array(tokens), np.array(alive))
 
         steps = np.array([job.max_new_tokens for job in jobs])
-        self._in_batches(lanes, work, Needs(depth, steps, 1, keep_prefix))
+        self._in_batches(lanes, work, Needs(depth, steps, 1, keep_prefix, spans))
         flat = iter(outputs)
         return [[list(itertools.islice(flat, len(job.variants))) for _ in job.prompts] for job in jobs]
 
@@ -183,8 +200,19 @@ class LanedEngine(Engine):
     def _plain(self) -> PlainEngine:
         return PlainEngine(self.architecture, self.stop_tokens)
 
-    def _is_beyond_reach(self, prompts: Sequence[Ids], extra_tokens: int) -> bool:
+    def _needs_plain(self, prompts: Sequence[Ids], extra_tokens: int, spans: bool) -> bool:
         reach = self.architecture.reach
-        if beyond := reach is not None and max(map(len, prompts)) + extra_tokens > reach:
+        if reach is not None and max(map(len, prompts)) + extra_tokens > reach:
             notice(f"Taking the plain path, as this model's rotary angles change beyond {reach} tokens.")
-        return beyond
+        elif spans and not self.runs_spans:
+            notice(f"Taking the plain path, as the {self.path} one reaches only the last token's modules.")
+        else:
+            return False
+        return True
+
+
+def _needs_spans(prompts: Sequence[Ids], variants: Sequence[Variant], sites: Sequence[Site]) -> bool:
+    edits, lengths = [edit for variant in variants for edit in variant], list(map(len, prompts))
+    kinds = {site.kind for site in (*sites, *(edit.where for edit in edits))}
+    places = {edit.at for edit in edits}
+    return not kinds.isdisjoint(("embed", *IN_ATTENTION)) or not all(is_last(at, lengths) for at in places)

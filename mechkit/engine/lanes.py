@@ -1,7 +1,8 @@
 """A call's work as a flat list of lanes, each one prompt under one variant. Host arithmetic only."""
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -44,8 +45,14 @@ class Lanes:
     def __len__(self) -> int:
         return len(self.number)
 
+    @functools.cached_property
+    def lengths(self) -> Indices:
+        """Of each lane's prompt."""
+        found: Indices = np.array(list(map(len, self.prompts)))[self.prompt]
+        return found
+
     def only(self, chosen: Indices) -> "Lanes":
-        arrays = {name: x[chosen] for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+        arrays = {f.name: x[chosen] for f in fields(self) if isinstance(x := vars(self)[f.name], np.ndarray)}
         return replace(self, **arrays)  # type: ignore[arg-type]
 
     def of_prompts(self, numbers: Sequence[int]) -> "Lanes":

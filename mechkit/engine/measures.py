@@ -17,7 +17,7 @@ from mechkit.models.precision import is_close
 from mechkit.models.readout import fp32_copy, norm_gain
 from mechkit.models.tokens import Ids
 
-_RESIDUALS_AT_ONCE = 2**14
+RESIDUALS_AT_ONCE = 2**14
 
 
 def logit_gaps(
@@ -87,24 +87,24 @@ def outcomes(
 def head_projections(
     engine: Engine, outputs: Mapping[Site, Tensor], direction: Tensor, post_norm: bool
 ) -> Tensor:
-    """[prompts, layers, heads]: each `heads` site's `outputs` [prompts, all heads] on `direction`."""
+    """[..., layers, heads]: each `heads` site's `outputs` [..., all heads] on `direction` [..., width]."""
     architecture, some = engine.architecture, next(iter(outputs.values()))
     heads = engine.abilities.heads
-    found = some.new_zeros(len(some), len(heads), max(heads), dtype=torch.float32)
+    found = some.new_zeros(*some.shape[:-1], len(heads), max(heads), dtype=torch.float32)
     for (_, layer), x in outputs.items():
         own, along = x.float(), direction.to(found)
         weight, bias = architecture.linear_map(architecture.output_projection(layer), own.shape[-1])
         if post_norm:
             written = functional.linear(own, weight.float(), None if bias is None else bias.float())
             along = along * _post_norm_factors(architecture, layer, written)
-        found[:, layer, : heads[layer]] = (
+        found[..., layer, : heads[layer]] = (
             (own * (along @ weight.float())).unflatten(-1, (heads[layer], -1)).sum(-1)
         )
     return found
 
 
 def _post_norm_factors(architecture: Architecture, layer: int, written: Tensor) -> Tensor | float:
-    """What multiplies attention's output `written` [prompts, width] on its way into the stream."""
+    """What multiplies attention's output `written` [..., width] on its way into the stream."""
     norm, factor = architecture.attention_post_norm(layer), architecture.layout(layer).attention_factor
     if norm is None:
         return factor
@@ -150,7 +150,7 @@ def _summed(
         return by_position.masked_fill(padding[:, None], 0).sum(-1)
 
     engine.check(prompts, variants, (), longest - 1)
-    at_once = max(1, _RESIDUALS_AT_ONCE // (len(prompts) * longest))
+    at_once = max(1, RESIDUALS_AT_ONCE // (len(prompts) * longest))
     return torch.cat([summed(variants[n : n + at_once]) for n in range(0, len(variants), at_once)], dim=1)
 
 

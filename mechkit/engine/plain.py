@@ -4,14 +4,18 @@ It is the oracle for the other paths and the last resort, so it stays simple and
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
 
-from mechkit.engine.edits import Variant
+from mechkit.engine.edits import Edit, Variant
 from mechkit.engine.hooks import visiting
 from mechkit.engine.interface import Engine, Forced, Generation, Reduce, forced_tokens, no_room
-from mechkit.engine.sites import Site
+from mechkit.engine.positions import EVERY, position_in
+from mechkit.engine.schedule import Indices
+from mechkit.engine.sites import IN_ATTENTION, Site
+from mechkit.engine.watched import visiting_attention
 from mechkit.errors import is_out_of_memory, overflow
 from mechkit.models.tokens import Ids
 from mechkit.progress import track
@@ -27,6 +31,7 @@ class PlainEngine(Engine):
         sites: Sequence[Site],
         *,
         then: Forced = (),
+        at: Indices | None = None,
         reduce: Reduce | None = None,
         keep_prefix: bool = False,
     ) -> dict[Site, Tensor]:
@@ -34,8 +39,9 @@ class PlainEngine(Engine):
         self.check(prompts, variants, sites, forced.shape[1])
         lanes: dict[Site, list[Tensor]] = {site: [] for site in sites}
         for number, prompt in enumerate(track(prompts, "prompts")):
+            fed, read = tuple(forced[number].tolist()), None if at is None else at[number].tolist()
             for variant in variants:
-                _, seen = self.forward(prompt, tuple(forced[number].tolist()), variant, number, sites)
+                _, seen = self.forward(prompt, fed, variant, number, sites, read)
                 for site, values in lanes.items():
                     if not seen[site].isfinite().all():
                         raise overflow()
@@ -53,8 +59,8 @@ class PlainEngine(Engine):
             output: Ids = ()
             while len(output) < max_new_tokens:
                 logits, seen = self.forward(prompts[number], output, variant, number, [self.final])
-                token = self._likeliest(logits, seen[self.final][-1:])
-                if token < 0 or not logits.max().isfinite():
+                token = self._likeliest(logits[-1], seen[self.final][-1:])
+                if token < 0 or not logits[-1].max().isfinite():
                     raise overflow()
                 output += (token,)
                 if output[-1] in self.stop_tokens or (settled and settled(number, output)):
@@ -67,36 +73,61 @@ class PlainEngine(Engine):
         # The model's own logits are capped already, which in bf16 makes ties.
         return int(logits.argmax() if self.architecture.ending.cap is None else self.readout.greedy(residual))
 
-    def log_probs(self, prompt: Ids, then: Ids, variant: Variant, number: int) -> Tensor:
-        """[vocabulary], from the model's own next-token logits. A hook may have masked some with -inf."""
-        logits, _ = self.forward(prompt, then, variant, number, ())
-        if not logits.max().isfinite():
+    def log_probs(
+        self, prompt: Ids, then: Ids, variant: Variant, number: int, at: Sequence[int] | None = None
+    ) -> Tensor:
+        """[positions, vocabulary], from the model's own logits. A hook may have masked some with -inf."""
+        logits, _ = self.forward(prompt, then, variant, number, (), at)
+        if not logits.amax(-1).isfinite().all():
             raise overflow()
         return logits.float().log_softmax(-1)
 
     @torch.no_grad()
     def forward(
-        self, prompt: Ids, then: Ids, variant: Variant, number: int, sites: Sequence[Site]
+        self,
+        prompt: Ids,
+        then: Ids,
+        variant: Variant,
+        number: int,
+        sites: Sequence[Site],
+        at: Sequence[int] | None = None,
     ) -> tuple[Tensor, dict[Site, Tensor]]:
-        """The model's own next-token logits [vocabulary], and each site's [1 + len(then), width]."""
-        read, seen = 1 + len(then), {}
+        """The model's own logits [positions, vocabulary], and each site's [positions, ...].
+
+        The positions are `at`, or else the last prompt token and `then`.
+        """
+        total, seen = len(prompt + then), {}
+        # From the end, as the unembedding is given only the last tokens.
+        read = [position - total for position in (range(len(prompt) - 1, total) if at is None else at)]
 
         def visit(site: Site, x: Tensor) -> Tensor:
-            x, last = x.clone(), len(x) - read  # The unembedding is given only the last tokens.
+            x = x.clone()
+            own = x[..., : len(prompt)] if site.kind == "pattern" else x
             for edit in variant:
                 if edit.where == site:
-                    span = slice(last, None if edit.persists else last + 1)
-                    x[span] = edit.apply(x[span].float(), number).to(x.dtype)
-            seen[site] = x[last:].to(self.device, copy=True)  # A view would keep the whole sequence alive.
+                    span = _span(edit, number, len(prompt))
+                    own[span] = edit.apply(own[span].float(), number).to(x.dtype)
+            if site in sites:
+                seen[site] = own[read].to(self.device)
             return x
 
-        ids = torch.tensor([prompt + then], device=self.device)
-        options = {"logits_to_keep": read} if self.architecture.takes("logits_to_keep") else {}
+        ids, architecture = torch.tensor([prompt + then], device=self.device), self.architecture
+        options = {"logits_to_keep": -min(read)} if architecture.takes("logits_to_keep") else {}
+        visited = {*sites, *(edit.where for edit in variant)}
+        hooked = [site for site in visited if site.kind not in IN_ATTENTION]
+        inside = visiting_attention(architecture, visit) if len(hooked) < len(visited) else nullcontext()
         try:
-            with visiting(self.architecture, [*sites, *(edit.where for edit in variant)], visit):
-                logits = self.architecture.model(input_ids=ids, use_cache=False, **options).logits
+            with visiting(architecture, hooked, visit), inside:
+                logits = architecture.model(input_ids=ids, use_cache=False, **options).logits
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
             raise no_room(self.device, prompt) from None
-        return logits[0, -1].to(self.device), seen
+        return logits[0, read].to(self.device), seen
+
+
+def _span(edit: Edit, number: int, length: int) -> slice:
+    """The tokens that it changes, of a prompt of `length` tokens and those that follow."""
+    position = position_in(edit.at, number, length)
+    start, stop = (0, length) if position == EVERY else (position, position + 1)
+    return slice(start, None if edit.persists and stop == length else stop)

@@ -1,4 +1,4 @@
-"""The keys and values of everything before each prompt's last token, which no edit can change.
+"""The keys and values of everything before each prompt's last token, which no edit at that token can change.
 
 Prompts that begin alike share those tokens: the batch is a tree, and each node runs once.
 """
@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from mechkit.engine.attention import AttentionInputs
 from mechkit.engine.blocks import Blocks, Stream
+from mechkit.engine.masked_attention import gathered, mixed, visible_from
 from mechkit.models.tokens import Ids
 
 
@@ -36,7 +37,9 @@ class Prefill:
 
     def __init__(self, blocks: Blocks, prompts: Sequence[Ids], depth: int) -> None:
         architecture, self._blocks, self._depth = blocks.architecture, blocks, depth
-        tokens, self._places, paths = (torch.as_tensor(x, device=architecture.device) for x in _tree(prompts))
+        # A one-token prompt has no prefix; its own token stands in, and is masked out later.
+        nodes = tree([prompt[:-1] or prompt for prompt in prompts])
+        tokens, self._places, paths = (torch.as_tensor(x, device=architecture.device) for x in nodes)
         self._hidden, self._extras = blocks.embed(tokens, self._places % paths.shape[1])
         self.prefix = Prefix([], [], paths)
 
@@ -65,16 +68,9 @@ class Prefill:
         return _causal_attention(inputs, paths).flatten(0, 1).index_select(0, places)
 
 
-def _along_paths(nodes: Tensor, paths: Tensor) -> Tensor:
-    """[nodes, heads, head size] to [prompts, heads, positions, head size]."""
-    return nodes.index_select(0, paths.flatten()).unflatten(0, paths.shape).transpose(1, 2)
-
-
-def _tree(prompts: Sequence[Ids]) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+def tree(prefixes: Sequence[Ids]) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
     """Each node's token, its first place in the flattened paths, and the paths."""
-    # A one-token prompt has no prefix; its own token stands in, and is masked out later.
-    prefixes = [prompt[:-1] or prompt for prompt in prompts]
-    paths = np.zeros((len(prompts), max(map(len, prefixes))), dtype=np.int64)
+    paths = np.zeros((len(prefixes), max(map(len, prefixes))), dtype=np.int64)
     nodes: dict[tuple[int, int], int] = {}
     places: list[int] = []
     for row, prefix in enumerate(prefixes):
@@ -90,26 +86,11 @@ def _tree(prompts: Sequence[Ids]) -> tuple[NDArray[np.int64], NDArray[np.int64],
 
 def _causal_attention(inputs: AttentionInputs, paths: Tensor) -> Tensor:
     """[prompts, positions, heads, head size]. Padding lies to the right, where causality hides it."""
-    query, key, value = (_along_paths(x, paths) for x in inputs[:3])
+    query, key, value = (gathered(x, paths) for x in inputs[:3])
     length = paths.shape[1]
-    window = inputs.window if inputs.window is not None and inputs.window < length else None
-    is_fused = inputs.cap is None and inputs.sinks is None
-    if is_fused and window is None:
-        mixed = functional.scaled_dot_product_attention(
+    if inputs.cap is None and inputs.sinks is None and (inputs.window or length) >= length:
+        return functional.scaled_dot_product_attention(
             query, key, value, is_causal=True, scale=inputs.scale, enable_gqa=True
-        )
-        return mixed.transpose(1, 2)
-
-    visible = torch.ones(length, length, dtype=torch.bool, device=query.device).tril()
-    if window is not None:
-        visible = visible.triu(1 - window)
-    key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], dim=1) for x in (key, value))
-    if is_fused:
-        mixed = functional.scaled_dot_product_attention(query, key, value, visible, scale=inputs.scale)
-        return mixed.transpose(1, 2)
-
-    scores = query @ key.mT * (inputs.scale / (inputs.cap or 1))
-    scores = (scores if inputs.cap is None else scores.tanh() * inputs.cap).masked_fill(~visible, -torch.inf)
-    if inputs.sinks is not None:
-        scores = torch.cat([scores, inputs.sinks.to(scores)[:, None, None].expand(*scores.shape[:-1], 1)], -1)
-    return (scores.softmax(-1, torch.float32)[..., :length].to(value.dtype) @ value).transpose(1, 2)
+        ).transpose(1, 2)
+    visible = visible_from(torch.arange(length, device=query.device), length, inputs.window)
+    return mixed(inputs, query, key, value, visible).transpose(1, 2)

@@ -3,12 +3,16 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from mechkit.engine.blocks import Blocks
 from mechkit.engine.branches import Branches
 from mechkit.engine.laned import Going, LanedEngine, Needs
 from mechkit.engine.lanes import Lanes
+from mechkit.engine.positions import position_in
 from mechkit.engine.prefill import Prefill, Prefix
 from mechkit.engine.schedule import Indices, length_buckets
+from mechkit.engine.spans import Spans
 from mechkit.models.architecture import Architecture
 from mechkit.models.devices import Budget
 from mechkit.models.shape import stated
@@ -16,6 +20,7 @@ from mechkit.models.shape import stated
 
 class SharedPrefixEngine(LanedEngine):
     path = "fast"
+    runs_spans = True
 
     def __init__(
         self,
@@ -34,6 +39,11 @@ class SharedPrefixEngine(LanedEngine):
 
     def _start(self, batch: Lanes, needs: Needs, most_lanes: int) -> Iterator[Going]:
         blocks, prompts = self.blocks, batch.prompts
+        if needs.spans:
+            for part in self._parts(batch, self._lane_bytes(batch, needs), most_lanes):
+                reads = None if needs.at is None else needs.at[part.row]
+                yield Spans(blocks, part, needs.depth, reads, int(needs.steps.max()))
+            return
         prefix: Prefix | Prefill
         if needs.keep_prefix:
             # A kept prefix is always filled alone, or results would round by whether the pool had it.
@@ -48,16 +58,22 @@ class SharedPrefixEngine(LanedEngine):
         """[lanes]: at most what a branch and its trunk take: kept keys and values, and one block's work."""
         architecture, steps = self.architecture, needs.steps[batch.job]
         shape, layouts = architecture.shape, architecture.layouts.values()
-        heads_width = max(layout.heads_width or shape.width for layout in layouts)
+        heads_width = max(layout.widths.get("heads", shape.width) for layout in layouts)
         groups = stated(architecture.config, "num_key_value_heads") or shape.heads
-        kept = (
-            steps
-            * needs.depth
-            * 2
-            * (heads_width * groups // shape.heads)
-            * architecture.model.dtype.itemsize
-        )
-        attention = 4 * shape.heads * max(map(len, batch.prompts)) + (2 * steps + 6) * heads_width
-        mlp = 3 * max(layout.widest for layout in layouts)
-        total: Indices = kept + 4 * ((needs.sites + 8) * shape.width + mlp + attention)
+        kept = needs.depth * 2 * (heads_width * groups // shape.heads) * architecture.model.dtype.itemsize
+        longest, widest = max(map(len, batch.prompts)), max(layout.widest for layout in layouts)
+        row = 4 * ((needs.sites + 8) * shape.width + 3 * widest + 4 * shape.heads * longest + 6 * heads_width)
+        total: Indices = row + steps * (kept + 8 * heads_width)
+        if needs.spans:  # It has a row for each token from its first edit on, and copies its prompt's keys.
+            rows, reads = _suffixes(batch), 1 if needs.at is None else needs.at.shape[1]
+            total += rows * (row + kept * (steps > 1)) + 4 * (2 * longest * heads_width)
+            total += 4 * reads * needs.sites * max(widest, shape.heads * longest)
         return total
+
+
+def _suffixes(batch: Lanes) -> Indices:
+    """[lanes]: how many tokens precede the last, from the first edit on."""
+    places = {n: {edit.at for edit in batch.variants[n]} for n in np.unique(batch.variant).tolist()}
+    lanes = zip(batch.variant.tolist(), batch.row.tolist(), batch.lengths.tolist(), strict=True)
+    starts = [min((position_in(at, row, n) for at in places[v]), default=n - 1) for v, row, n in lanes]
+    return batch.lengths - 1 - np.array(starts).clip(min=0)

@@ -1,12 +1,15 @@
-"""The places in a block that can be read and edited."""
+"""The places in a model that can be read and edited."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from mechkit.errors import InputError
 
-# In the order in which a block computes them.
-KINDS = ("resid_pre", "heads", "attn_out", "mlp_out", "resid_post")
+# No module makes these, so they are reached through the attention function.
+IN_ATTENTION = ("query", "key", "value", "pattern")
+BY_HEAD = (*IN_ATTENTION, "heads")
+# In the order in which a model computes them.
+KINDS = ("embed", "resid_pre", *BY_HEAD, "attn_out", "neurons", "mlp_out", "resid_post")
 # The unembedding's input. The engine alone reads it, on a model that has no lens.
 UNEMBEDDED = "unembedded"
 
@@ -14,9 +17,10 @@ UNEMBEDDED = "unembedded"
 class Site(NamedTuple):
     """One kind of activation in one block. Layers count from 0.
 
-    `resid_pre` and `resid_post` are the block's input and output, before any final norm. `heads` is the
-    input of the attention's output projection: all heads side by side. `attn_out` and `mlp_out` are
-    all that attention and the MLP write, before any post-norm or factor.
+    `resid_pre` and `resid_post` are the block's input and output, before any final norm. `attn_out` and
+    `mlp_out` are all that attention and the MLP write, before any post-norm or factor. `heads` and `neurons`
+    are the inputs of their last projections. `query`, `key` and `value` are what each head is given, after
+    any norm and rotation, and `pattern` is its weights. `embed` is the token's embedding, in layer 0.
     """
 
     kind: str
@@ -26,11 +30,20 @@ class Site(NamedTuple):
         return f"{self.kind}.{self.layer}"
 
 
+class Part(NamedTuple):
+    """A site, or one head of it."""
+
+    site: Site
+    head: int | None = None
+
+
 def parse_site(site: Site | str) -> Site:
-    """Accepts `Site("heads", 9)` or `"heads.9"`."""
-    kind, _, layer = str(site).partition(".")
+    """Accepts `Site("heads", 9)` or `"heads.9"`, and `"embed"`."""
+    kind, _, layer = ("embed.0" if site == "embed" else str(site)).partition(".")
     if kind not in KINDS or not layer.isdecimal():
         raise InputError(f"unknown site {str(site)!r}; write KIND.LAYER, where KIND is {', '.join(KINDS)}")
+    if kind == "embed" and int(layer):
+        raise InputError(f"there is no site {site}: a model has one embedding; write embed")
     return Site(kind, int(layer))
 
 
@@ -38,3 +51,7 @@ def check_sites(sites: Iterable[Site], layers: int) -> None:
     for site in sites:
         if parse_site(site).layer >= layers:
             raise InputError(f"there is no site {site}: the model's layers are 0 to {layers - 1}")
+
+
+def in_order(site: Site) -> tuple[int, int]:
+    return site.layer, KINDS.index(site.kind)

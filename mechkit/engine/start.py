@@ -1,5 +1,6 @@
 """Qualifying a loaded model: its scores against its own logits, and each path against the plain one."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +13,11 @@ from mechkit.engine.blocks import Blocks, Stream
 from mechkit.engine.cuda import use_plain_cuda_kernels
 from mechkit.engine.edits import Add, Variant
 from mechkit.engine.interface import Engine
+from mechkit.engine.laned import LanedEngine
 from mechkit.engine.plain import PlainEngine
 from mechkit.engine.shared import SharedPrefixEngine
-from mechkit.engine.sites import Site
+from mechkit.engine.sites import IN_ATTENTION, Site
+from mechkit.engine.watched import visiting_attention
 from mechkit.errors import CheckpointError, MechkitError, is_out_of_memory
 from mechkit.models.architecture import Architecture, device_of
 from mechkit.models.precision import coarsest_dtype, is_close
@@ -42,12 +45,13 @@ def start_engine(model: Any, name: str, prompt: Ids, end_token: int | None = Non
     stop_tokens = _stop_tokens(model, end_token)
     plain = PlainEngine(architecture, stop_tokens)
     trial = _Trial(plain, name, prompt)
+    trial.place_sites_in_attention()
 
     reasons = []
     for start in (_fast, BatchedEngine):
         try:
-            engine = start(architecture, stop_tokens)
-            trial.compare(engine)
+            trial.compare(candidate := start(architecture, stop_tokens))
+            engine: Engine = candidate
             break
         except Exception as error:
             if is_out_of_memory(error):
@@ -63,7 +67,7 @@ class _Trial:
     """Ragged prompts and a forced token, clean and edited, on the plain path."""
 
     def __init__(self, plain: PlainEngine, name: str, prompt: Ids) -> None:
-        architecture, self._final = plain.architecture, plain.final
+        architecture, self._plain, self._final = plain.architecture, plain, plain.final
         self._tolerance = _TOLERANCE[coarsest_dtype(architecture.model, architecture.model.dtype)]
         self._prompts, self._then = [prompt[:-1], prompt[1:4]], prompt[-1:]
         self._variants: list[Variant] = [()]
@@ -71,29 +75,70 @@ class _Trial:
         site = Site("resid_pre", architecture.shape.layers // 2)
         is_served = site.kind in architecture.layout(site.layer).points
         own, seen = plain.forward(self._prompts[0], self._then, (), 0, [plain.final, *[site] * is_served])
-        error = float(_errors(plain.readout.logits(seen[plain.final][-1:]), own[None]))
+        error = float(_errors(plain.readout.logits(seen[plain.final][-1:]), own[-1:]))
         if not error <= self._tolerance:
             raise CheckpointError(
                 f"{name}: self-check failed: the last layer's lens differs from the model's own logits by "
                 f"{error:.2g} of their size, so no number would be trustworthy; "
                 "use the versions in constraints.txt"
             )
+        self._earlier: Variant = ()
         if is_served:
-            self._variants.append([Add(site, seen[site][0].float().roll(1), 0.5)])
+            vector = seen[site][0].float().roll(1)
+            self._variants.append([Add(site, vector, 0.5)])
+            self._earlier = [Add(site, vector, at=1)]
         runs = [(ids, variant) for ids in self._prompts for variant in self._variants][1:]
         others = (plain.forward(ids, self._then, variant, 0, [plain.final])[1] for ids, variant in runs)
         self._truth = torch.cat([each[plain.final] for each in (seen, *others)])
 
-    def compare(self, engine: Engine) -> None:
-        ours = engine.capture(self._prompts, self._variants, [self._final], then=self._then)[self._final]
-        errors = _errors(ours.flatten(0, 2), self._truth).sort().values
+    def compare(self, engine: LanedEngine) -> None:
+        final, prompts, what = self._final, self._prompts, f"the {engine.path} path"
+        self._require(
+            engine.capture(prompts, self._variants, [final], then=self._then)[final], self._truth, what
+        )
+        if engine.runs_spans:
+            ours, truth = (
+                path.capture(prompts[:1], [self._earlier], [final], then=self._then)[final]
+                for path in (engine, self._plain)
+            )
+            self._require(ours, truth, f"at an earlier token, {what}")
+
+    def place_sites_in_attention(self) -> None:
+        """Measure their widths, or refuse them, by a pass with attention written out."""
+        architecture, (ids, _) = self._plain.architecture, self._prompts
+        layouts = [architecture.layout(layer) for layer in range(len(architecture.blocks))]
+        shapes: dict[Site, list[torch.Size]] = defaultdict(list)
+
+        def note(site: Site, x: Tensor) -> Tensor:
+            shapes[site].append(x.shape)
+            return x
+
+        reason = "its attention is not transformers' shared one"
+        try:
+            with visiting_attention(architecture, note):
+                _, seen = self._plain.forward(ids, self._then, (), 0, [self._final])
+            self._require(seen[self._final], self._truth[:2], "attention written out")
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            reason = str(error) if isinstance(error, Unsuited) else reason
+            shapes.clear()
+        for layer, layout in enumerate(layouts):
+            if [shape[1] for shape in shapes[Site("pattern", layer)]] == [layout.heads]:
+                layout.widths |= {kind: shapes[Site(kind, layer)][0][-1] for kind in IN_ATTENTION[:3]}
+            else:
+                layout.refuse(IN_ATTENTION, reason if layout.heads else layout.refusals.get("heads", reason))
+
+    def _require(self, ours: Tensor, truth: Tensor, what: str) -> None:
+        errors = _errors(ours.flatten(0, -2), truth.flatten(0, -2)).sort().values
         # In half precision, rounding may send a token or two to other experts.
-        error = float(errors[-1 if self._tolerance == _TOLERANCE[torch.float32] else len(errors) * 5 // 8])
+        is_exact = self._tolerance == _TOLERANCE[torch.float32]
+        error = float(errors[-1 if is_exact else (len(errors) * 5 - 3) // 8])
         if not error <= self._tolerance:
-            raise Unsuited(f"the {engine.path} path differs from the plain one by {error:.2g}")
+            raise Unsuited(f"{what} differs from the plain one by {error:.2g}")
 
 
-def _fast(architecture: Architecture, stop_tokens: frozenset[int]) -> Engine:
+def _fast(architecture: Architecture, stop_tokens: frozenset[int]) -> LanedEngine:
     if any(layout.carries_state for layout in architecture.layouts.values()):
         raise Unsuited("its layers carry state along the tokens")
     if not architecture.is_chain:

@@ -1,7 +1,7 @@
 """A model that a test has taken, and may have changed in any way. Nothing about it is remembered."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,9 @@ from torch import Tensor, nn
 from mechkit.engine.edits import Variant
 from mechkit.engine.interface import Engine
 from mechkit.engine.plain import PlainEngine
+from mechkit.engine.sequence_scores import Positions
 from mechkit.errors import InputError
+from mechkit.models.readout import divergence
 from mechkit.models.tokens import Ids
 
 
@@ -43,6 +45,19 @@ class Taken:
         """[prompts, variants, answers]"""
         return self._log_probs(prompts, [answers], variants)
 
+    def loss(self, prompts: Sequence[Ids], variants: Sequence[Variant], at: Positions) -> Tensor:
+        """[prompts, variants]"""
+
+        def score(number: int, log_probs: Tensor) -> Tensor:
+            return -log_probs[range(len(log_probs)), [prompts[number][n + 1] for n in at[number]]]
+
+        return self._means(prompts, variants, at, score)
+
+    def kl(self, prompts: Sequence[Ids], variants: Sequence[Variant], at: Positions) -> Tensor:
+        """[prompts, variants]"""
+        clean = functools.lru_cache(1)(lambda n: self.engine().log_probs(prompts[n], (), (), n, at[n]))
+        return self._means(prompts, variants, at, lambda n, edited: divergence(clean(n), edited))
+
     def refuse_wrapped_unembedding(self) -> None:
         self._refuse_wrapped("unembedding", [self.model.get_output_embeddings()])
 
@@ -50,6 +65,29 @@ class Taken:
         parts = self._architecture.as_it_stands()
         layers = [n for n in range(len(parts.blocks)) if "heads" in parts.layout(n).points]
         self._refuse_wrapped("head_projections", map(parts.output_projection, layers))
+
+    def refuse_wrapped_attention(self, layer: int) -> None:
+        parts = self._architecture.as_it_stands()
+        layout = parts.layout(layer)
+        paths = [*layout.readers, *(point.path for point in layout.points.get("heads", ()))]
+        self._refuse_wrapped("head_weights", map(parts.blocks[layer].get_submodule, paths))
+
+    def _means(
+        self,
+        prompts: Sequence[Ids],
+        variants: Sequence[Variant],
+        at: Positions,
+        score: Callable[[int, Tensor], Tensor],
+    ) -> Tensor:
+        """`score` takes a prompt's number and its log-probabilities [positions, vocabulary]."""
+        engine = self.engine()
+        engine.check(prompts, variants, (), 0)
+        found = [
+            score(number, engine.log_probs(ids, (), variant, number, at[number])).mean()
+            for number, ids in enumerate(prompts)
+            for variant in variants
+        ]
+        return torch.stack(found).unflatten(0, (len(prompts), len(variants)))
 
     def _log_probs(
         self, prompts: Sequence[Ids], answers: Sequence[Sequence[Ids]], variants: Sequence[Variant]
@@ -61,7 +99,7 @@ class Taken:
         def of(number: int, variant: Variant) -> Tensor:
             @functools.cache
             def after(then: Ids) -> Tensor:
-                return engine.log_probs(prompts[number], then, variant, number)
+                return engine.log_probs(prompts[number], then, variant, number)[-1]
 
             own = answers[number % len(answers)]
             return torch.stack([torch.stack([after(x[:n])[t] for n, t in enumerate(x)]).sum() for x in own])

@@ -16,6 +16,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from mechkit.models.precision import is_norm
+
 Sum = dict[int, float]
 """Each term's number, and its factor."""
 
@@ -44,7 +46,7 @@ class Call:
 
     @property
     def is_norm(self) -> bool:
-        return "Norm" in type(self.module).__name__
+        return is_norm(self.module)
 
 
 class Flow(TorchFunctionMode):

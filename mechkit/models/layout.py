@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from mechkit.models.flow import Call, Flow, Sum, ratio, share
-from mechkit.models.precision import coarsest_dtype, is_close
+from mechkit.models.precision import coarsest_dtype, is_close, is_linear
 
 _ROLE_WORDS = re.compile(
     r"(?P<mlp>mlp|moe|feed_?forward|ffn|expert|^fc2$|dense_4h_to_h)"
@@ -20,7 +20,7 @@ _ROLE_WORDS = re.compile(
     r"|(?P<extra>per_layer)",  # Gemma-4 also adds an embedding of the token in each block.
     re.I,
 )
-_STREAM, _INNER = ("resid_pre", "resid_post"), ("heads", "attn_out", "mlp_out")
+_STREAM, _INNER = ("resid_pre", "resid_post"), ("heads", "attn_out", "neurons", "mlp_out")
 
 
 class Point(NamedTuple):
@@ -39,8 +39,12 @@ class Layout:
     """Why each other kind cannot be served."""
     heads: int = 0
     """0 where it has no softmax attention."""
-    heads_width: int = 0
-    """Heads times head size, which need not be the model's width."""
+    widths: dict[str, int] = field(default_factory=dict)
+    """Of the kinds of site that need not be as wide as the model."""
+    readers: tuple[str, ...] = ()
+    """The linear layers that read attention's input."""
+    pre_norm: str | None = None
+    """The norm between the stream and those."""
     post_norm: str | None = None
     """The norm between attention and the stream."""
     attention_factor: float = 1.0
@@ -87,6 +91,7 @@ def layout_of(block: Call | None, flow: Flow, width: int) -> Layout:
     layout.carries_state = any(write.role == "state" for write in writes)
     _place_attention(layout, block, flow, writes)
     _place_mlp(layout, block, writes)
+    _place_neurons(layout, block, flow, writes)
     return layout
 
 
@@ -103,7 +108,9 @@ def _writes(block: Call, flow: Flow) -> list[_Write] | None:
         first = sources[0] if sources else None
         while first and first.is_norm:
             first = next(iter(_cover(first.given, once) or []), None)
-        writes.append(_Write(call, sources[0] if len(sources) == 1 else None, first and _role(first, block)))
+        writes.append(
+            _Write(call, sources[0] if len(sources) == 1 else None, _role(first, block) if first else None)
+        )
     return writes
 
 
@@ -164,16 +171,28 @@ def _place_attention(layout: Layout, block: Call, flow: Flow, writes: list[_Writ
     layout.attention_factor = (share(last.made, joined) or 0) / (share(block.given, joined) or 1)
     layout.post_norm = None if last is source else _within(last, block)
     layout.heads = source.heads or layout.heads
-    same = (c for c in (*source.inner, source) if ratio(c.made, source.made) == 1 and c.given != c.made)
-    projection = next(same, None)
+    if linears := [call for call in source.inner if is_linear(call.module)]:
+        read = linears[0].given
+        layout.readers = tuple(_within(call, block) for call in linears if call.given == read)
+        layout.pre_norm = next(
+            (_within(c, block) for c in block.inner if c.is_norm and ratio(c.made, read)), None
+        )
+    projection = _last_projection(source)
     if last is not source and ratio(source.made, last.given) != 1:
         layout.refuse(("heads",), "attention's output is changed before its norm")
     elif projection and flow.times_called[projection.module] == 1 and _heads_add_up(projection, layout, flow):
         assert projection.input is not None
         layout.points["heads"] = (Point(_within(projection, block), entering=True),)
-        layout.heads_width = projection.input.shape[-1]
+        layout.widths["heads"] = projection.input.shape[-1]
     else:
         layout.refuse(("heads",), "what its heads write does not add up to attention's output")
+
+
+def _last_projection(source: Call) -> Call | None:
+    """The innermost module that makes just what `source` does."""
+    return next(
+        (c for c in (*source.inner, source) if ratio(c.made, source.made) == 1 and c.given != c.made), None
+    )
 
 
 def _heads_add_up(projection: Call, layout: Layout, flow: Flow) -> bool:
@@ -205,6 +224,18 @@ def _place_mlp(layout: Layout, block: Call, writes: list[_Write]) -> None:
         layout.refuse(("mlp_out",), "the MLP's branches are scaled apart, so it has no one output")
     else:
         layout.points["mlp_out"] = tuple(Point(_within(write.last, block)) for write in own)
+
+
+def _place_neurons(layout: Layout, block: Call, flow: Flow, writes: list[_Write]) -> None:
+    sources = [write.source for write in writes if write.role == "mlp"]
+    last = _last_projection(sources[0]) if len(sources) == 1 and sources[0] else None
+    if reason := layout.refusals.get("mlp_out"):
+        layout.refuse(("neurons",), reason)
+    elif last and last.input is not None and is_linear(last.module) and flow.times_called[last.module] == 1:
+        layout.points["neurons"] = (Point(_within(last, block), entering=True),)
+        layout.widths["neurons"] = last.input.shape[-1]
+    else:
+        layout.refuse(("neurons",), "its MLP has experts or branches, and no one row of neurons")
 
 
 def _within(call: Call, block: Call) -> str:

@@ -19,6 +19,15 @@ def coarsest_dtype(module: nn.Module, dtype: torch.dtype) -> torch.dtype:
     return torch.bfloat16 if is_quantised else dtype
 
 
+def is_norm(module: nn.Module) -> bool:
+    return "Norm" in type(module).__name__
+
+
+def is_linear(module: nn.Module) -> bool:
+    """Also where it is quantised or wrapped."""
+    return isinstance(module, Conv1D) or hasattr(module, "in_features")
+
+
 def is_plain(module: nn.Module) -> bool:
     """Whether it multiplies by its `weight` as that stands."""
     return type(module) in (nn.Linear, Conv1D) and type(module.weight) in (nn.Parameter, Tensor)

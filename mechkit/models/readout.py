@@ -107,6 +107,15 @@ class Readout:
         chosen = [self.logits(piece).log_softmax(-1)[:, list(tokens)] for piece in pieces]
         return torch.cat(chosen).view(*residual.shape[:-1], len(tokens))
 
+    def divergences(self, residual: Tensor) -> Tensor:
+        """[rows, 1 + others, width] to [rows, others]: the KL divergence of each other from the first."""
+        at_once, found = self._rows_at_once(residual.device) // 4, []
+        for rows in residual.split(max(1, at_once // residual.shape[1])):
+            first = self.logits(rows[:, :1]).log_softmax(-1)
+            others = (self.logits(x).log_softmax(-1) for x in rows[:, 1:].split(at_once, dim=1))
+            found.append(torch.cat([divergence(first, other) for other in others], dim=1))
+        return torch.cat(found)
+
     def _raw_logits(self, residual: Tensor) -> Tensor:
         return linear(self.normed(residual).to(self._weight.dtype), self._weight, self._bias)
 
@@ -129,6 +138,11 @@ class Readout:
         if self._scale != 1:
             logits = logits * self._scale
         return logits if self._cap is None else torch.tanh(logits / self._cap) * self._cap
+
+
+def divergence(first: Tensor, second: Tensor) -> Tensor:
+    """KL(first ‖ second) of log-probabilities [..., vocabulary]."""
+    return (first.exp() * (first - second)).masked_fill(first.isneginf(), 0).sum(-1).clamp_min(0)
 
 
 def _largest(logits: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,6 +10,10 @@ from pathlib import Path
 from typing import Any
 
 
+class NoDigest(TypeError):
+    """A value says that its fields do not determine what it does."""
+
+
 def digest(*parts: Any, in_order: bool = False) -> str:
     """SHA-256 of JSON values, dataclasses, mappings and tensors, nested at will.
 
@@ -18,6 +22,8 @@ def digest(*parts: Any, in_order: bool = False) -> str:
     tensors: dict[int, tuple[Any, str]] = {}
 
     def plain(value: Any) -> Any:
+        if getattr(value, "has_no_digest", False):
+            raise NoDigest(f"{type(value).__name__} cannot be part of a cache key")
         if dataclasses.is_dataclass(value):
             return [type(value).__name__, [getattr(value, f.name) for f in dataclasses.fields(value)]]
         if isinstance(value, Mapping):

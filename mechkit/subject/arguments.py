@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mechkit.arrays import as_indices
+from mechkit.engine.positions import At, as_at, positions_in
 from mechkit.errors import InputError
 from mechkit.models.tokens import Ids
 
@@ -53,6 +54,42 @@ def as_length(max_new_tokens: int) -> int:
     if len(lengths) != 1 or lengths[0] < 1:
         raise InputError("max_new_tokens must be one number of at least 1")
     return lengths[0]
+
+
+def as_index(index: int, what: str) -> int:
+    if len(indices := as_indices(index, what)) != 1:
+        raise InputError(f"{what} must be one whole number")
+    return indices[0]
+
+
+def as_words(words: str | Sequence[str], prompts: int) -> list[str]:
+    listed = [words] * prompts if isinstance(words, str) else as_list(words, "words")
+    if len(listed) != prompts or not all(isinstance(word, str) and word.strip() for word in listed):
+        raise InputError(f"words must be one word, or one for each of the {prompts} prompts, and none empty")
+    return listed
+
+
+def predicting(start: int | Sequence[int], lengths: Sequence[int]) -> list[tuple[int, ...]]:
+    """The positions that predict each prompt's tokens from `start` on."""
+    firsts = [own[0] for own in positions_in(as_at(start, "start"), lengths, "start")]
+    if 0 in firsts:
+        raise InputError("start names a prompt's first token, which nothing predicts; give 1 or later")
+    return [tuple(range(first - 1, length - 1)) for first, length in zip(firsts, lengths, strict=True)]
+
+
+def check_corrupt(prompts: Sequence[Ids], corrupt: Sequence[Ids], at: At) -> None:
+    if len(prompts) != len(corrupt):
+        raise InputError(
+            f"there are {len(prompts)} prompts and {len(corrupt)} corrupt ones; give one for each"
+        )
+    positions_in(at, list(map(len, prompts)), "at")
+    indices = [0 if isinstance(at, str) else at] * len(prompts) if isinstance(at, int | str) else at
+    for number, (index, own, other) in enumerate(zip(indices, prompts, corrupt, strict=True)):
+        if index >= 0 and len(own) != len(other):
+            raise InputError(
+                f"prompt {number} has {len(own)} tokens and its corrupt one {len(other)}, so a position may "
+                "not mean the same in both; make them equally long, or count `at` from the end"
+            )
 
 
 def as_list(items: Any, what: str) -> list[Any]:

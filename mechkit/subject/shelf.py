@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 SUBJECT_CODE = Path(__file__).with_name("subject.py")
-_MODEL_RUNS = ("activations", "logit_gaps", "log_probs", "outcomes")
+_MODEL_RUNS = ("activations", "logit_gaps", "log_probs", "outcomes", "path_patch")
 
 
 class Shelf:

@@ -2,56 +2,48 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 from mechkit.arrays import as_indices, as_tensor
-from mechkit.engine.abilities import Abilities
+from mechkit.engine.positions import At, as_at, one_length, positions_in
 from mechkit.engine.sites import KINDS, Site, check_sites, parse_site
-from mechkit.errors import InputError, MechkitError, NotApplicable
+from mechkit.errors import InputError, NotApplicable
 from mechkit.methods.matching import Expected
-from mechkit.methods.spelling import Speller
-from mechkit.models.chat import Prompting
-from mechkit.models.checkpoint import Checkpoint, resolve
-from mechkit.models.config import load_config
 from mechkit.models.shape import Shape, shape_of
-from mechkit.models.tokens import Ids, Tokens
-from mechkit.paths import as_text
-from mechkit.store.store import Store
+from mechkit.models.tokens import Ids
 from mechkit.subject.arguments import (
     Text,
     as_answers,
     as_ids,
+    as_index,
     as_length,
     as_list,
     as_pair,
     as_variant,
     as_variants,
+    as_words,
+    check_corrupt,
+    predicting,
 )
+from mechkit.subject.backing import Backing
 from mechkit.subject.lens import Lens
+from mechkit.subject.parts import as_parts, as_senders, check_head
 from mechkit.subject.quiz import Quiz
-from mechkit.subject.shelf import Shelf
-from mechkit.subject.slot import Slot
+from mechkit.subject.words import word_position
 
 if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
     from mechkit.engine.edits import Variant
-    from mechkit.engine.interface import Engine
-    from mechkit.engine.taken import Taken
-    from mechkit.models.readout import Readout
+
+Name = Site | str
+"""Of a site, or of a part of one."""
 
 
-class Subject:
+class Subject(Backing):
     """A checkpoint. Its model is loaded only when something is not in the cache."""
-
-    def __init__(self, name: str, store: Store, slot: Slot, *, trusted: bool = False) -> None:
-        self._name, self._store, self._slot, self._trusted = as_text(name), store, slot, trusted
-        self._taken: Taken | None = None
-        self._load_failure: MechkitError | None = None
 
     def __repr__(self) -> str:
         return f"Subject({self.name!r})"
@@ -123,6 +115,29 @@ class Subject:
             raise InputError(f"ids holds {list(tokens)!r:.40}; give token ids from 0 to {vocabulary - 1}")
         return self._tokens.decode([tokens], special=special)[0]
 
+    def positions(
+        self,
+        prompts: Sequence[Text],
+        words: str | Sequence[str],
+        *,
+        occurrence: int | None = None,
+        token: Literal["first", "last"] = "last",
+    ) -> list[int]:
+        """Where a word's last or first token lies in each prompt, for `at`. Give one word, or one for each.
+
+        Where a prompt holds its word more than once, `occurrence` chooses: 0 is the first and -1 the last.
+        """
+        ids, which = (
+            self._prompts(prompts),
+            None if occurrence is None else as_index(occurrence, "occurrence"),
+        )
+        if token not in ("first", "last"):
+            raise InputError(f'token is {token!r:.40}; give "first" or "last"')
+        return [
+            word_position(own, word, which, token, lambda x: self.decode(x, special=True), f"prompt {number}")
+            for number, (own, word) in enumerate(zip(ids, as_words(words, len(ids)), strict=True))
+        ]
+
     # Running it.
 
     def activations(
@@ -133,37 +148,44 @@ class Subject:
         *,
         layers: Sequence[int] | None = None,
         keep_prefix: bool = True,
+        at: At = -1,
     ) -> dict[Any, Tensor]:
-        """Last-token activations on the device, under the keys given in `sites`.
+        """Activations on the device, by default at the last token, under the keys given in `sites`.
 
-        `"resid_post.5"` gives [prompts, width]; a kind alone, `"resid_post"`, gives [prompts, layers, width],
-        of all `layers` by default. Turn `keep_prefix` off for prompts that no later call will run again.
+        `"resid_post.5"` gives [prompts, width], or with `at="all"` [prompts, tokens, width]. A kind alone,
+        `"resid_post"`, puts an axis of `layers` second. A pattern has [heads, keys] in place of a width.
+        Turn `keep_prefix` off for prompts that no later call will run again.
         """
+        import numpy as np
         import torch
 
         if isinstance(sites, str | Site):
             raise InputError(f"sites is a list; write [{sites!r}]")
         numbers = range(self.shape.layers) if layers is None else as_indices(layers, "layers")
-        groups = {s: [Site(str(s), n) for n in numbers] if s in KINDS else [parse_site(s)] for s in sites}
+        whole = {s for s in sites if s in KINDS and s != "embed"}
+        groups = {s: [Site(str(s), n) for n in numbers] if s in whole else [parse_site(s)] for s in sites}
         if not all(groups.values()):
             raise InputError("layers is empty; name at least one")
         wanted = sorted({site for group in groups.values() for site in group})
         check_sites(wanted, self.shape.layers)
-        ids, variant, keep = self._prompts(prompts), as_variant(edits), bool(keep_prefix)
+        ids, variant, keep, at = self._prompts(prompts), as_variant(edits), bool(keep_prefix), as_at(at, "at")
+        places = positions_in(at, lengths := list(map(len, ids)), "at")
+        if at == "all":
+            one_length(lengths, 'at="all"')
 
         def compute() -> dict[str, Tensor]:
             self._abilities.require(wanted)
-            captured = self._engine.capture(ids, [variant], wanted, keep_prefix=keep)
-            return {str(site): x[:, 0, 0] for site, x in captured.items()}
+            captured = self._engine.capture(ids, [variant], wanted, at=np.array(places), keep_prefix=keep)
+            return {str(site): x[:, 0] if at == "all" else x[:, 0, 0] for site, x in captured.items()}
 
-        found = self._cached("activations", compute, ids, wanted, variant, keep)
+        found = self._cached("activations", compute, ids, wanted, variant, keep, at)
         for kind, group in groups.items():
             if len({found[str(site)].shape for site in group}) > 1:
                 raise NotApplicable(
                     f"this model's layers differ in the width of {kind}; name each site alone"
                 )
         stacked = {s: torch.stack([found[str(site)] for site in group], 1) for s, group in groups.items()}
-        return {s: x if s in KINDS else x[:, 0] for s, x in stacked.items()}
+        return {s: x if s in whole else x[:, 0] for s, x in stacked.items()}
 
     def logit_gaps(
         self,
@@ -177,10 +199,7 @@ class Subject:
         Answers of several tokens are compared by their summed log-probabilities.
         """
         ids = self._prompts(prompts)
-        pairs = [tuple(map(self._answer, as_pair(pair))) for pair in as_list(answers, "answers")]
-        if not pairs or len(pairs) not in (1, len(ids)):
-            raise InputError(f"there are {len(ids)} prompts and {len(pairs)} pairs of answers")
-        return self._measured("logit_gaps", ids, pairs, as_variants(variants))
+        return self._measured("logit_gaps", ids, self._pairs(answers, len(ids)), as_variants(variants))
 
     def log_probs(
         self, prompts: Sequence[Text], answers: Sequence[Text], variants: Sequence[Variant] = ((),)
@@ -188,6 +207,71 @@ class Subject:
         """[prompts, variants, answers]: the log-probability that each whole answer comes next."""
         wanted = [self._answer(answer) for answer in as_answers(answers)]
         return self._measured("log_probs", self._prompts(prompts), wanted, as_variants(variants))
+
+    def loss(
+        self, prompts: Sequence[Text], variants: Sequence[Variant] = ((),), *, start: int | Sequence[int] = 1
+    ) -> Tensor:
+        """[prompts, variants]: the mean cross-entropy, in nats, of each prompt's tokens from `start` on."""
+        ids, variants = self._prompts(prompts), as_variants(variants)
+        if any(edit.at == -1 for variant in variants for edit in variant):
+            raise InputError(
+                'an edit at the last token changes no prediction in the prompt; give it at="all"'
+            )
+        return self._measured("loss", ids, variants, predicting(start, list(map(len, ids))))
+
+    def kl(self, prompts: Sequence[Text], variants: Sequence[Variant], *, at: At = -1) -> Tensor:
+        """[prompts, variants]: KL(clean ‖ edited) of the next token, in nats. For `at="all"`, its mean."""
+        ids = self._prompts(prompts)
+        places = positions_in(as_at(at, "at"), list(map(len, ids)), "at")
+        return self._measured("kl", ids, as_variants(variants), list(map(tuple, places)))
+
+    def path_patch(
+        self,
+        prompts: Sequence[Text],
+        corrupt: Sequence[Text],
+        answers: Sequence[Any],
+        *,
+        senders: str | Sequence[Name | Sequence[Name]] = "heads",
+        receivers: Sequence[Name] = (),
+        hold: Sequence[Name] = ("heads",),
+        at: At = -1,
+        score: Literal["logit_gaps", "log_probs"] = "logit_gaps",
+    ) -> Tensor:
+        """[prompts, senders]: the `score` of `answers` when each sender has its output on `corrupt`, at `at`.
+
+        The parts in `hold` keep their clean values, and all else is recomputed. With `receivers`, only what
+        those then get is patched into a clean run. A part is a site, a head such as `"heads.9.6"` or
+        `"query.9.6"`, or a kind alone; a sender is a part, or a list of parts that are patched together.
+        `senders="heads"` gives [prompts, layers, heads], and `"mlp_out"` [prompts, layers]. `log_probs` adds
+        an axis of answers.
+        """
+        import torch
+
+        ids, other, at, heads = (
+            self._prompts(prompts),
+            self._prompts(corrupt),
+            as_at(at, "at"),
+            self.heads_by_layer,
+        )
+        check_corrupt(ids, other, at)
+        if score not in ("logit_gaps", "log_probs"):
+            raise InputError(f'score is {score!r:.40}; give "logit_gaps" or "log_probs"')
+        wanted = (
+            self._pairs(answers, len(ids))
+            if score == "logit_gaps"
+            else list(map(self._answer, as_answers(answers)))
+        )
+        sending = as_senders(senders, heads)
+        route = sending, as_parts(receivers, "receivers", heads), as_parts(hold, "hold", heads)
+
+        def compute() -> dict[str, Tensor]:
+            from mechkit.engine.paths import path_variants
+
+            pieces = path_variants(self._engine, ids, other, *route, at)
+            return {"x": torch.cat([self._measure(score, ids, wanted, some) for some in pieces], dim=1)}
+
+        found = self._cached("path_patch", compute, ids, other, score, wanted, route, at)["x"].clone()
+        return found.unflatten(1, (len(heads), -1)) if senders == "heads" else found
 
     def generate(
         self, prompts: Sequence[Text], variants: Sequence[Variant] = ((),), *, max_new_tokens: int
@@ -218,25 +302,36 @@ class Subject:
         return [found[str(number)].clone() for number in range(len(checked))]
 
     def head_projections(
-        self, prompts: Sequence[Text], direction: Tensor, *, post_norm: bool = False, edits: Variant = ()
+        self,
+        prompts: Sequence[Text],
+        direction: Tensor,
+        *,
+        post_norm: bool = False,
+        edits: Variant = (),
+        at: At = -1,
     ) -> Tensor:
-        """[prompts, layers, heads]: what each head writes at the last token, dotted with `direction`.
+        """[prompts, layers, heads]: what each head writes at `at`, dotted with `direction`.
 
         `direction` is [width] or [prompts, width]. `post_norm` applies the norm and factor after attention.
-        Where a layer has fewer heads than others, or no attention, the rest of its row is 0.
+        Where a layer has fewer heads than others, or no attention, the rest of its row is 0. `at="all"` gives
+        [prompts, layers, tokens, heads].
         """
         ids, direction, edits = self._prompts(prompts), as_tensor(direction, "direction"), as_variant(edits)
         if tuple(direction.shape) not in ((self.shape.width,), (len(ids), self.shape.width)):
             raise InputError(f"direction is {list(direction.shape)}; expected [width] or [prompts, width]")
+        at, post_norm = as_at(at, "at"), bool(post_norm)
 
         def compute() -> dict[str, Tensor]:
             from mechkit.engine.measures import head_projections
 
+            if self._taken:
+                self._taken.refuse_wrapped_projections()
             sites = [Site("heads", layer) for layer, heads in enumerate(self.heads_by_layer) if heads]
-            outputs = self.activations(ids, sites or [Site("heads", 0)], edits)
-            return {"x": head_projections(self._engine, outputs, direction, bool(post_norm))}
+            outputs = self.activations(ids, sites or [Site("heads", 0)], edits, at=at)
+            along = direction.unsqueeze(-2) if at == "all" else direction
+            return {"x": head_projections(self._engine, outputs, along, post_norm).movedim(-2, 1)}
 
-        return self._cached("head_projections", compute, ids, direction, bool(post_norm), edits)["x"].clone()
+        return self._cached("head_projections", compute, ids, direction, post_norm, edits, at)["x"].clone()
 
     # Its weights.
 
@@ -255,118 +350,39 @@ class Subject:
         )
         return found["rows"] * found["gain"] if norm_gain else found["rows"].clone()
 
+    def head_weights(self, layer: int, head: int, *, norm_gain: bool = False) -> dict[str, Tensor]:
+        """`query`, `key` and `value` [width, head size], with `query_bias` and so on; `output` [head size, width].
+
+        They come before any norm or rotation of queries and keys. `norm_gain` folds in that of the norm before
+        attention.
+        """
+        layer, head = as_index(layer, "layer"), as_index(head, "head")
+        check_head(layer, head, self.heads_by_layer)
+
+        def compute() -> dict[str, Tensor]:
+            from mechkit.engine.head_weights import head_weights
+
+            if self._taken:
+                self._taken.refuse_wrapped_attention(layer)
+            return head_weights(self._engine, layer, head, bool(norm_gain))
+
+        found = self._cached("head_weights", compute, layer, head, bool(norm_gain))
+        return {name: x.clone() for name, x in found.items()}
+
     def embedding(self, answers: Sequence[Text | int]) -> Tensor:
         """[answers, width]: each one-token answer as it enters the first block, without a position."""
         return self._measured("embedding", self._single_tokens(answers))
 
-    # What the rest of mechkit stands on. Each part is made on first use.
-
-    @functools.cached_property
-    def _checkpoint(self) -> Checkpoint:
-        return resolve(self.name, trusted=self._trusted, digest_file=self._store.digest_file)
-
-    @functools.cached_property
-    def _shelf(self) -> Shelf:
-        return Shelf(self._checkpoint, self._store, self._slot.placement)
-
-    @functools.cached_property
-    def _shape(self) -> Shape:
-        def read() -> Shape:
-            shape = shape_of(load_config(self._checkpoint))
-            for checkpoint in filter(None, (self._checkpoint, self._checkpoint.adapts)):
-                checkpoint.weight_patterns()
-            return shape
-
-        return self._shelf.record(self._shelf.key("shape"), Shape, read)
-
-    @functools.cached_property
-    def _tokens(self) -> Tokens:
-        return self._shelf.of_these_files(lambda: Tokens.load(self._checkpoint, self._shape.context))
-
-    @functools.cached_property
-    def _speller(self) -> Speller:
-        return Speller(self._tokens.texts())
-
-    @property
-    def _vocabulary_digest(self) -> str:
-        return self._shelf.record(
-            self._shelf.key("vocabulary"), str, lambda: self._tokens.vocabulary_digest()
-        )
-
-    @property
-    def _prompting(self) -> Prompting:
-        return self._shelf.record(self._shelf.key("prompting"), Prompting, lambda: self._tokens.prompting())
-
-    @property
-    def _engine_path(self) -> str | None:
-        """For the report, which must load nothing: None until the model has run, in this run or another."""
-        return self._abilities.path if self._store.has_record(self._shelf.key("abilities")) else None
-
-    @property
-    def _engine(self) -> Engine:
-        if self._taken:
-            return self._taken.engine()
-        if self._load_failure:
-            raise self._load_failure.with_traceback(None)
-        try:
-            return self._slot.engine(self.name, lambda: self._shelf.cleanly(self._load))
-        except MechkitError as error:
-            # Loading it again for each claim would take minutes to say the same.
-            self._load_failure = type(error)(str(error))
-            raise
-
-    @property
-    def _abilities(self) -> Abilities:
-        if self._taken:
-            return self._engine.abilities
-        return self._shelf.record(self._shelf.key("abilities"), Abilities, lambda: self._engine.abilities)
-
-    @property
-    def _readout(self) -> Readout:
-        self._abilities.require_lens()
-        if self._taken:
-            self._taken.refuse_wrapped_unembedding()
-        return self._engine.readout
-
-    def _load(self) -> Engine:
-        return self._slot.load(self._checkpoint, self._tokens)
-
-    @contextlib.contextmanager
-    def _lent(self) -> Iterator[None]:
-        """Inside, the model is clean until it is taken; afterwards it is as it was before."""
-        earlier, self._taken = self._taken, None
-        try:
-            yield
-        finally:
-            self._taken = earlier
-
-    def _cached(self, kind: str, compute: Callable[[], dict[str, Tensor]], *inputs: Any) -> dict[str, Tensor]:
-        def qualified() -> dict[str, Tensor]:
-            _ = self._abilities  # So that a later run can say which path these came from.
-            return compute()
-
-        if self._taken is None:
-            return self._shelf.tensors(self._shelf.key(kind, *inputs), qualified)
-        import torch
-
-        if kind == "head_projections":
-            self._taken.refuse_wrapped_projections()
-        with torch.no_grad():
-            return self._shelf.of_these_files(compute)
-
-    def _measured(self, measure: str, *inputs: Any) -> Tensor:
-        """A function of `measures`. A taken model has its own way with some."""
-
-        def compute() -> dict[str, Tensor]:
-            from mechkit.engine import measures
-
-            own = getattr(self._taken, measure, None)
-            return {"x": own(*inputs) if own else getattr(measures, measure)(self._engine, *inputs)}
-
-        return self._cached(measure, compute, *inputs)["x"].clone()
+    # Arguments.
 
     def _prompts(self, prompts: Sequence[Text]) -> list[Ids]:
         return [self.encode(str(p)) if isinstance(p, str) else as_ids(p) for p in as_list(prompts, "prompts")]
+
+    def _pairs(self, answers: Sequence[tuple[Text, Text]], prompts: int) -> list[tuple[Ids, ...]]:
+        pairs = [tuple(map(self._answer, as_pair(pair))) for pair in as_list(answers, "answers")]
+        if not pairs or len(pairs) not in (1, prompts):
+            raise InputError(f"there are {prompts} prompts and {len(pairs)} pairs of answers")
+        return pairs
 
     def _answer(self, answer: Text) -> Ids:
         ids = self.encode_answer(answer) if isinstance(answer, str) else as_indices(answer, "an answer")

@@ -4,13 +4,14 @@ import torch
 
 from mechkit.engine.edits import AblateHeads, Add, ProjectOut, Replace
 from mechkit.engine.plain import PlainEngine
-from mechkit.engine.sites import KINDS, Site
+from mechkit.engine.sites import Site
 from mechkit.engine.start import start_engine
 from mechkit.models.devices import Budget
 from tests.models.helpers import load
 from tests.tiny import WINDOW
 
 LAYERS = 4
+KINDS = ("resid_pre", "heads", "attn_out", "mlp_out", "resid_post")
 SITES = [Site(kind, layer) for layer in range(LAYERS) for kind in KINDS]
 # Several batches of prompts, a few variants at a time, and every kept prefix on disk.
 CRAMPED = Budget(prefill_tokens=20, variant_bytes=30_000, prefix_bytes=0)
@@ -39,7 +40,7 @@ def with_budget(engine, budget):
 def output_matrix(engine, layer):
     """[heads * head size, width]"""
     parts = engine.architecture
-    return parts.linear_map(parts.output_projection(layer), parts.layout(layer).heads_width)[0].T
+    return parts.linear_map(parts.output_projection(layer), parts.layout(layer).widths["heads"])[0].T
 
 
 def noise(*shape, seed=0):
@@ -47,12 +48,7 @@ def noise(*shape, seed=0):
 
 
 def width_at(engine, site):
-    architecture = engine.architecture
-    return (
-        architecture.layout(site.layer).heads_width
-        if site.kind == "heads"
-        else architecture.config.hidden_size
-    )
+    return engine.architecture.layout(site.layer).widths.get(site.kind, engine.architecture.shape.width)
 
 
 def edits_at(engine, site, prompts, seed=0):

@@ -1,0 +1,76 @@
+"""Path patching, as variants: one for each sender, made from the clean run and a corrupt one."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from torch import Tensor
+
+from mechkit.engine.edits import AblateHeads, Edit, Replace, Variant
+from mechkit.engine.interface import Engine
+from mechkit.engine.positions import At, is_last, one_length, positions_in
+from mechkit.engine.sites import Part, Site, in_order
+from mechkit.models.tokens import Ids
+
+_ROWS_AT_ONCE = 2**15
+
+
+def path_variants(
+    engine: Engine,
+    prompts: Sequence[Ids],
+    corrupt: Sequence[Ids],
+    senders: Sequence[Sequence[Part]],
+    receivers: Sequence[Part],
+    hold: Sequence[Part],
+    at: At,
+) -> Iterator[list[Variant]]:
+    """Some senders' at a time. Without receivers a variant is the patch itself; else, what they got from it."""
+    lengths, heads = list(map(len, prompts)), engine.abilities.heads
+    # Only attention carries a change to other tokens, so with all of it held, none needs holding there.
+    layouts = map(engine.architecture.layout, range(len(heads)))
+    is_sealed = all(
+        Part(Site("heads", n)) in hold and not each.carries_state for n, each in enumerate(layouts)
+    )
+    reach = at if is_last(at, lengths) or (receivers and is_sealed) else "all"
+    if at == "all" or (reach == "all" and (hold or receivers)):
+        one_length(lengths, "path patching that reaches other tokens than its sender's")
+
+    def read(
+        texts: Sequence[Ids], variants: Sequence[Variant], parts: Sequence[Part], at: At
+    ) -> dict[Site, Tensor]:
+        """Each site's [prompts, variants, width], or [prompts, variants, tokens, width]."""
+        sites, places = sorted({part.site for part in parts}), positions_in(at, list(map(len, texts)), "at")
+        found = engine.capture(texts, variants, sites, at=np.array(places), keep_prefix=True) if sites else {}
+        return {site: x if at == "all" else x[:, :, 0] for site, x in found.items()}
+
+    def patches(parts: Sequence[Part], values: Mapping[Site, Tensor], variant: int, at: At) -> list[Edit]:
+        chosen: dict[Site, list[int | None]] = defaultdict(list)
+        for site, head in parts:
+            chosen[site].append(head)
+        return [
+            Replace(site, x, at=at)
+            if None in own
+            else AblateHeads(
+                site, [n for n in own if n is not None], x.unflatten(-1, (heads[site.layer], -1)), at=at
+            )
+            for site, own in chosen.items()
+            for x in [values[site][:, variant]]
+        ]
+
+    sent = read(corrupt, [()], [part for parts in senders for part in parts], at)
+    held = patches(hold, read(prompts, [()], hold, reach), 0, reach)
+    last = max((in_order(part.site) for part in receivers), default=(len(heads), 0))
+
+    def patched(parts: Sequence[Part]) -> Variant:
+        first = min(in_order(part.site) for part in parts)
+        between = [edit for edit in held if first < in_order(edit.where) < last]
+        return [*between, *patches(parts, sent, 0, at)] if first < last else []
+
+    at_once = max(1, _ROWS_AT_ONCE // (sum(lengths) if reach == "all" else len(lengths)))
+    for start in range(0, len(senders), at_once):
+        variants = [patched(parts) for parts in senders[start : start + at_once]]
+        received = read(prompts, variants, receivers, reach)
+        yield [
+            patches(receivers, received, n, reach) if receivers and variant else variant
+            for n, variant in enumerate(variants)
+        ]

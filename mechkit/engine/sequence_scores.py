@@ -1,0 +1,59 @@
+"""Scores that are means over a prompt's positions. Logits exist only for a few rows at a time."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mechkit.engine.edits import Variant, of_prompts
+from mechkit.engine.interface import Engine
+from mechkit.engine.measures import RESIDUALS_AT_ONCE
+from mechkit.models.tokens import Ids
+
+Positions = Sequence[Sequence[int]]
+"""For each prompt, those whose prediction is scored."""
+
+
+def loss(engine: Engine, prompts: Sequence[Ids], variants: Sequence[Variant], at: Positions) -> Tensor:
+    """[prompts, variants]: the mean cross-entropy of the tokens that follow `at`."""
+
+    def score(final: Tensor, rows: slice) -> Tensor:
+        following = [ids[n + 1] for ids, own in zip(prompts[rows], at[rows], strict=True) for n in own]
+        targets = torch.tensor(following, device=final.device)[:, None].expand(final.shape[:-1])
+        return -engine.readout.own_log_probs(final, targets)
+
+    return _means(engine, prompts, variants, at, score, [])
+
+
+def kl(engine: Engine, prompts: Sequence[Ids], variants: Sequence[Variant], at: Positions) -> Tensor:
+    """[prompts, variants]: the mean of KL(clean ‖ edited)."""
+    return _means(engine, prompts, variants, at, lambda final, _: engine.readout.divergences(final), [()])
+
+
+def _means(
+    engine: Engine,
+    prompts: Sequence[Ids],
+    variants: Sequence[Variant],
+    at: Positions,
+    score: Callable[[Tensor, slice], Tensor],
+    leading: list[Variant],
+) -> Tensor:
+    """`score` takes some prompts' last residuals [all their positions, leading + variants, width]."""
+    engine.check(prompts, variants, (), 0)
+    longest = max(map(len, at))
+    variants_at_once = min(len(variants), max(1, RESIDUALS_AT_ONCE // longest))
+    prompts_at_once = max(1, RESIDUALS_AT_ONCE // (longest * variants_at_once))
+
+    def means(rows: slice, some: Sequence[Variant]) -> Tensor:
+        counts = [len(own) for own in at[rows]]
+        padded = np.array([[*own, *[own[-1]] * (max(counts) - len(own))] for own in at[rows]])
+        final = engine.capture(prompts[rows], [*leading, *of_prompts(some, rows)], [engine.final], at=padded)
+        unpadded = [
+            x[:, :count].transpose(0, 1) for x, count in zip(final[engine.final], counts, strict=True)
+        ]
+        return torch.stack([x.mean(0) for x in score(torch.cat(unpadded), rows).split(counts)])
+
+    columns = [variants[n : n + variants_at_once] for n in range(0, len(variants), variants_at_once)]
+    rows = [slice(n, n + prompts_at_once) for n in range(0, len(prompts), prompts_at_once)]
+    return torch.cat([torch.cat([means(some, column) for column in columns], dim=1) for some in rows])
