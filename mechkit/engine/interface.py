@@ -77,7 +77,7 @@ class Engine(ABC):
         reduce: Reduce | None = None,
         keep_prefix: bool = False,
     ) -> dict[Site, Tensor]:
-        """Each site's [prompts, variants, positions, width], after the edits. A pattern ends in [heads, keys].
+        """Each site's [prompts, variants, positions, width], after the edits. A pattern has [heads, keys].
 
         The positions are `at` [prompts, positions], or else the last prompt token and the forced tokens
         `then`. Calls that set `keep_prefix` share one prefill of the same prompts. An activation that is not

@@ -24,7 +24,7 @@ def path_variants(
     hold: Sequence[Part],
     at: At,
 ) -> Iterator[list[Variant]]:
-    """Some senders' at a time. Without receivers a variant is the patch itself; else, what they got from it."""
+    """Some senders' at a time. A variant is the patch itself, or what the receivers got from it."""
     lengths, heads = list(map(len, prompts)), engine.abilities.heads
     # Only attention carries a change to other tokens, so with all of it held, none needs holding there.
     layouts = map(engine.architecture.layout, range(len(heads)))

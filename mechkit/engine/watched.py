@@ -23,7 +23,7 @@ _visiting: ContextVar[Callable[[str, Tensor], Tensor]] = ContextVar("visiting")
 
 @contextlib.contextmanager
 def visiting_attention(architecture: Architecture, visit: Visitor) -> Iterator[None]:
-    """Pass every layer's query, key and value [tokens, width] and pattern [tokens, heads, keys] through it."""
+    """`visit` every layer's query, key and value [tokens, width] and pattern [tokens, heads, keys]."""
     entered: list[int] = []
     with contextlib.ExitStack() as stack:
         for layer, block in enumerate(architecture.blocks):

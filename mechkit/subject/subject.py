@@ -351,10 +351,10 @@ class Subject(Backing):
         return found["rows"] * found["gain"] if norm_gain else found["rows"].clone()
 
     def head_weights(self, layer: int, head: int, *, norm_gain: bool = False) -> dict[str, Tensor]:
-        """`query`, `key` and `value` [width, head size], with `query_bias` and so on; `output` [head size, width].
+        """`query`, `key` and `value` [width, head size], `query_bias` and so on, and `output` [size, width].
 
-        They come before any norm or rotation of queries and keys. `norm_gain` folds in that of the norm before
-        attention.
+        They come before any norm or rotation of queries and keys. `norm_gain` folds in the gain of the norm
+        before attention.
         """
         layer, head = as_index(layer, "layer"), as_index(head, "head")
         check_head(layer, head, self.heads_by_layer)

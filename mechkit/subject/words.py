@@ -31,7 +31,7 @@ def word_position(
     def covered(count: int) -> int:
         """How many characters so many tokens spell out. One that they have only begun counts half."""
         part = decode(ids[:count])
-        whole = len(os.path.commonprefix([part, text]))
+        whole = len(os.path.commonprefix([part, text]))  # noqa: RUF071 (These are no paths.)
         return 2 * whole + (part[whole : whole + 1] == "\N{REPLACEMENT CHARACTER}")
 
     return (
