@@ -84,7 +84,10 @@ def test_later_tokens_under_any_edits_equal_the_plain_path(engine, data, budget)
 def test_a_variant_runs_only_from_its_first_edited_token_and_block(llama):
     rows = []
     variants = [[Add("resid_pre.2", noise(32), at=7)], [Add("resid_post.2", noise(32), at=4)]]
-    hooks = [b.register_forward_pre_hook(lambda _, a: rows.append(a[0].shape[1])) for b in llama.architecture.blocks]
+    hooks = [
+        b.register_forward_pre_hook(lambda _, a: rows.append(a[0].shape[1]))
+        for b in llama.architecture.blocks
+    ]
     try:
         llama.capture([prompt(10)], variants, [llama.final])
     finally:
