@@ -26,13 +26,9 @@ def path_variants(
 ) -> Iterator[list[Variant]]:
     """Some senders' at a time. A variant is the patch itself, or what the receivers got from it."""
     lengths, heads = list(map(len, prompts)), engine.abilities.heads
-    # Only attention carries a change to other tokens, so with all of it held, none needs holding there.
-    layouts = map(engine.architecture.layout, range(len(heads)))
-    is_sealed = all(
-        Part(Site("heads", n)) in hold and not each.carries_state for n, each in enumerate(layouts)
-    )
-    reach = at if is_last(at, lengths) or (receivers and is_sealed) else "all"
-    if at == "all" or (reach == "all" and (hold or receivers)):
+    # Later tokens cannot reach a receiver, which is read at the sender's. They do reach the logits.
+    reach = at if receivers or is_last(at, lengths) else "all"
+    if at == "all" or (reach == "all" and hold):
         one_length(lengths, "path patching that reaches other tokens than its sender's")
 
     def read(

@@ -240,7 +240,7 @@ class Subject(Backing):
         """[prompts, senders]: the `score` of `answers` when each sender has its output on `corrupt`, at `at`.
 
         The parts in `hold` keep their clean values, and all else is recomputed. With `receivers`, only what
-        those then get is patched into a clean run. A part is a site, a head such as `"heads.9.6"` or
+        those get at `at` is patched into a clean run. A part is a site, a head such as `"heads.9.6"` or
         `"query.9.6"`, or a kind alone; a sender is a part, or a list of parts that are patched together.
         `senders="heads"` gives [prompts, layers, heads], and `"mlp_out"` [prompts, layers]. `log_probs` adds
         an axis of answers.

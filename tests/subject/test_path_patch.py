@@ -68,11 +68,10 @@ def by_definition(model, senders, receivers=(), hold=EVERY_HEAD, at=-1, clean=CL
     def one(ids, other, sender, at):
         everywhere, own, sent = slice(None), run(model, ids)[1], run(model, other)[1]
         patches = [(part, own, everywhere) for part in hold]
-        patches += [(part, sent, everywhere if at == "all" else at) for part in sender]
+        tokens = everywhere if at == "all" else at
+        patches += [(part, sent, tokens) for part in sender]
         logits, received = run(model, ids, patches)
-        return (
-            run(model, ids, [(part, received, everywhere) for part in receivers])[0] if receivers else logits
-        )
+        return run(model, ids, [(part, received, tokens) for part in receivers])[0] if receivers else logits
 
     places = at if isinstance(at, list) else [at] * len(clean)
     return torch.stack(
@@ -125,7 +124,7 @@ def test_it_gives_log_probabilities_and_is_cached(subject, plain, gpt2, tmp_path
     close(ours, by_definition(plain, SENDERS, hold=everything).log_softmax(-1)[..., [50, 60, 70]])
     again = subject_of(gpt2, tmp_path / "cache")
     close(again.path_patch(CLEAN, CORRUPT, [50, 60, 70], **options), ours)
-    assert again._slot.loads == 0
+    assert again._slot.resident is None
 
 
 @pytest.mark.parametrize(

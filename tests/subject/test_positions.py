@@ -67,7 +67,7 @@ def test_a_position_is_part_of_the_cache_key(subject, llama, tmp_path):
     first, again = gaps(subject), subject_of(llama, tmp_path / "cache")
     assert len({float(each.sum()) for each in first}) == 4
     close(gaps(again), first)
-    assert again._slot.loads == 0
+    assert again._slot.resident is None
 
 
 @dataclasses.dataclass
@@ -163,7 +163,7 @@ def test_a_word_is_found_among_the_tokens(subject, text, word, options, before, 
 
 def test_each_prompt_may_have_its_own_word(subject):
     assert subject.positions(["a cat today", "a red dog today"], ["cat", "dog"]) == [1, 2]
-    assert subject._slot.loads == 0
+    assert subject._slot.resident is None
 
 
 @pytest.mark.parametrize(
