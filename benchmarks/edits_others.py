@@ -43,7 +43,7 @@ def gaps(logits: Tensor) -> list[float]:
 def expert(job: Job) -> Timed:
     work = expert_work(job)
     work(_EXPERT_BATCHES[0])
-    return _fastest({size: timed(functools.partial(work, size), repeats=REPEATS) for size in _EXPERT_BATCHES})
+    return fastest({size: timed(functools.partial(work, size), repeats=REPEATS) for size in _EXPERT_BATCHES})
 
 
 def expert_work(job: Job) -> Callable[[int], list[float]]:
@@ -125,10 +125,10 @@ def _whole_passes(job: Job, run: Callable[[Tensor, dict[int, Tensor]], Tensor]) 
 
     unembedded = run(ids, _by_layer(edits[:1])).shape[1]  # Also the warm-up.
     tried = {size: timed(functools.partial(work, edits, size)) for size in _PEER_BATCHES}
-    return _fastest(tried).noting(positions_unembedded=unembedded)
+    return fastest(tried).noting(positions_unembedded=unembedded)
 
 
-def _fastest(by_batch: dict[int, Timed]) -> Timed:
+def fastest(by_batch: dict[int, Timed]) -> Timed:
     best = min(by_batch, key=lambda size: by_batch[size].seconds)
     tried = {size: [found.seconds, found.peak_bytes] for size, found in by_batch.items()}
     return by_batch[best].noting(batch=best, seconds_and_bytes_by_batch=tried)

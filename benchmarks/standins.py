@@ -34,6 +34,7 @@ GEMMA3_4B: dict[str, Any] = dict(zip(_SIZES, (34, 2560, 10240, 8, 4, 256, 262_20
 LLAMA31_8B: dict[str, Any] = dict(zip(_SIZES, (32, 4096, 14336, 32, 8, 128, 128_256), strict=True)) | {
     "model_type": "llama"
 }
+GPT2 = {"model_type": "gpt2"}
 # Qwen3.5's layout, three layers of linear attention to one of full attention, at GPT-2's size.
 HYBRID: dict[str, Any] = dict(zip(_SIZES, (12, 768, 2688, 6, 2, 256, 49_152), strict=True)) | {
     "model_type": "qwen3_5_text",
@@ -79,8 +80,8 @@ def save_outline(shape: dict[str, Any], folder: Path, seed: int = 0) -> Path:
     return folder
 
 
-def save_tiny(folder: Path) -> Path:
-    config = AutoConfig.from_pretrained(save_outline(LLAMA31_8B | TINY, folder))
+def save_tiny(folder: Path, family: dict[str, Any] = LLAMA31_8B) -> Path:
+    config = AutoConfig.from_pretrained(save_outline(family | TINY, folder))
     random_model(config, "cpu", "float32").save_pretrained(folder)
     return folder
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from benchmarks import default, edits, families, framing, gpu, scaling, standins, steering
+from benchmarks import default, edits, families, framing, gpu, patching, scaling, standins, steering
 from benchmarks.studies import bundled_testbed
 
 
@@ -13,6 +13,12 @@ def test_the_expert_makes_the_same_edits(harness):
     rows = edits.against_expert(harness, job)
     assert ["MECHKIT_ONEDNN=0" in row.work for row in rows] == [False, True]
     assert len(set(rows[0].ours.numbers)) == len(job["layers"])
+
+
+def test_hooks_make_the_same_patches(harness):
+    rows = patching.rows(harness)
+    assert [row.work.split()[0] for row in rows] == ["Path", "Path", "Residual", "Residual"]
+    assert all(len({gaps[0] for gaps in row.theirs.numbers}) > 4 for row in rows)
 
 
 def test_framing_runs_the_interventions_and_says_what_was_sampled(harness):
