@@ -4,7 +4,10 @@ It shares nothing with mechkit, which finds them from the flow of the forward pa
 """
 
 import contextlib
+import functools
 import re
+import sys
+from unittest import mock
 
 import torch
 
@@ -12,7 +15,9 @@ _BLOCKS = r"(?!.*(vision|visual|image|audio)).*\.(layers?|h|blocks)"
 _MIXERS = """self_attn attn attention self_attention linear_attn mamba conv temporal_block
     multi_head_attention norm_attn_norm.attn mamba_decoder.mamba mlstm_layer"""
 _PROJECTIONS = "o_proj c_proj dense out_proj Wo"
+_DOWN = "down_proj c_proj dense_4h_to_h fc2 fc_out w2 output_linear proj_down Wo"
 _MLPS = "mlp feed_forward block_sparse_moe shared_mlp ffn fc2 moe mlp_block"
+_GIVEN = ("query", "key", "value")
 # These modules add the stream themselves, or have a name that says nothing.
 _BERT = {"attn_out": ["attention.output.dense"], "mlp_out": ["output.dense"]}
 _INSIDE = dict.fromkeys(("megatron-bert", "roberta-prelayernorm", "xlm-roberta-xl"), _BERT) | {
@@ -30,6 +35,11 @@ class ByHand:
     def places(self, kind, layer):
         """Modules, each with whether its input is meant. Several add up."""
         block = self.blocks[layer]
+        if kind == "embed":
+            return [(self.model.get_input_embeddings(), False)]
+        if kind == "neurons":
+            (mlp, _), *_ = self.places("mlp_out", layer)
+            return [(next((m for part in mlp.modules() for m in _named(part, _DOWN)), mlp), True)]
         if kind.startswith("resid"):
             return [(block, kind == "resid_pre")]
         if paths := _INSIDE.get(self.model.config.model_type, {}).get(kind):
@@ -45,20 +55,22 @@ class ByHand:
 
     @torch.no_grad()
     def run(self, ids, changes=(), read=()):
-        """The last logits, and each `read` site's last token.
+        """The last logits, and each `read` site's [tokens, ...].
 
-        A change is a kind, a layer, a first position, and a function of [tokens, width].
+        A change is a kind, a layer, a slice of positions, and a function of [tokens, width].
         """
         seen = {}
         with contextlib.ExitStack() as stack:
-            for kind, layer, start, change in changes:
-                self._hook(stack, kind, layer, lambda x, s=start, f=change: torch.cat([x[:s], f(x[s:])]))
+            for kind, layer, span, change in changes:
+                self._hook(stack, kind, layer, functools.partial(_changed, span, change))
             for site in read:
                 self._hook(stack, *site, lambda x, site=site: seen.setdefault(site, x.clone()).clone())
             logits = self.model(input_ids=torch.tensor([ids]), use_cache=False).logits[0, -1]
-        return logits, {site: x[-1] for site, x in seen.items()}
+        return logits, seen
 
     def _hook(self, stack, kind, layer, change):
+        if kind in (*_GIVEN, "pattern"):
+            return self._hook_attention(stack, kind, layer, change)
         places, parts = self.places(kind, layer), []
 
         def changed(x):
@@ -77,6 +89,36 @@ class ByHand:
         for module, entering in places:
             hook = module.register_forward_pre_hook(before, with_kwargs=True) if entering else None
             stack.enter_context(hook or module.register_forward_hook(after))
+
+    def _hook_attention(self, stack, kind, layer, change):
+        """Around the family's own eager attention. A pattern can only be read."""
+        own = list(self.blocks[layer].modules())
+        codes = (sys.modules[type(module).__module__] for module in own)
+        code = next(code for code in codes if hasattr(code, "eager_attention_forward"))
+        eager = code.eager_attention_forward
+
+        def attention(module, *args, **kwargs):
+            if module not in own:
+                return eager(module, *args, **kwargs)
+            given = dict(zip(_GIVEN, args, strict=False)) or {name: kwargs.pop(name) for name in _GIVEN}
+            heads = given["query"].shape[1]
+            given = {name: x.repeat_interleave(heads // x.shape[1], 1) for name, x in given.items()}
+            if kind in given:
+                rows = change(given[kind][0].transpose(0, 1).flatten(1))
+                given[kind] = rows.unflatten(1, (heads, -1)).transpose(0, 1)[None]
+            with mock.patch.object(module, "num_key_value_groups", 1, create=True):
+                output, weights = eager(module, *given.values(), *args[3:], **kwargs)
+            if kind == "pattern":
+                change(weights[0].transpose(0, 1))
+            return output, weights
+
+        stack.enter_context(mock.patch.object(code, "eager_attention_forward", attention))
+
+
+def _changed(span, change, x):
+    x = x.clone()
+    x[span] = change(x[span])
+    return x
 
 
 def _named(module, names):

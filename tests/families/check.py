@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 from mechkit import AblateHeads, Add, MechkitError, NotApplicable, ProjectOut, Replace, Site, Subject
-from mechkit.engine.sites import KINDS
+from mechkit.engine.sites import BY_HEAD, IN_ATTENTION, KINDS
 from mechkit.models.devices import Placement
 from mechkit.store.store import Store
 from mechkit.subject.slot import Slot
@@ -18,6 +18,7 @@ from tests.tiny import WINDOW
 PROMPTS = [prompt(3 * WINDOW + 1), prompt(2), prompt(WINDOW - 1)]
 TOKENS = list(range(20, 40))
 NEW_TOKENS = 4
+EVERYWHERE = slice(None)
 
 
 @dataclass
@@ -59,15 +60,24 @@ class Comparison:
 
     def run(self):
         self.scores([((), ())])
-        sites = [site for layer in self.layers for kind in KINDS if self.serves(site := Site(kind, layer))]
-        clean = self.activations(sites)
-        edits = [self.edit(site, clean[site], n) for n, site in enumerate(sites)]
-        self.scores([((), ()), *edits])
-        self.generation([((), ()), *[pair for pair in edits if isinstance(pair[0][0], Add)][::2]])
+        every = [Site(kind, layer) for layer in self.layers for kind in KINDS if kind != "embed" or not layer]
+        sites = list(filter(self.serves, every))
+        self.all_tokens(sites)
+        clean = self.activations([site for site in sites if site.kind != "pattern"])
+        # Apart, as only the fast path takes the others itself.
+        of_modules = [site for site in clean if site.kind not in ("embed", *IN_ATTENTION)]
+        at_last = [self.edit(site, clean[site], n, -1) for n, site in enumerate(of_modules)]
+        anywhere = [self.edit(site, clean[site], n, (-2, "all")[n % 2]) for n, site in enumerate(clean)]
+        self.activations(of_modules)
+        for edits in filter(None, (at_last, anywhere)):
+            self.scores([((), ()), *edits])
+            self.generation([((), ()), *[pair for pair in edits if isinstance(pair[0][0], Add)][::3]])
         with self.or_lacks("lens"):
             self.lens()
         with self.or_lacks("heads"):
             self.head_projections([site.layer for site in sites if site.kind == "heads"])
+        with self.or_lacks("head_weights"):
+            self.head_weights([site.layer for site in sites if site.kind == "heads"])
         return self.lacks
 
     @contextlib.contextmanager
@@ -87,26 +97,32 @@ class Comparison:
         ours = self.subject.activations(PROMPTS, sites) if sites else {}
         for number, ids in enumerate(PROMPTS):
             for site, theirs in self.hand.run(ids, read=sites)[1].items():
-                assert_near(ours[site][number], theirs, site)
+                assert_near(ours[site][number], theirs[-1], site)
         return ours
 
-    def edit(self, site, clean, number):
-        """A variant, and the same by hand as a kind, a layer and a function. The sorts take turns."""
+    def all_tokens(self, sites):
+        ours = self.subject.activations(PROMPTS[:1], sites, at="all") if sites else {}
+        for site, theirs in self.hand.run(PROMPTS[0], read=sites)[1].items():
+            assert_near(ours[site][0], theirs, site)
+
+    def edit(self, site, clean, number, at):
+        """A variant, and the same by hand as a site, a position and a function. The sorts take turns."""
         vector = noise(clean.shape[-1], seed=number) * clean.std()
         unit, heads = vector / vector.norm(), self.subject.heads_by_layer[site.layer]
         sorts = [
-            (Add(site, vector), lambda x: x + vector),
-            (Replace(site, vector), lambda x: vector.expand_as(x)),
-            (ProjectOut(site, unit), lambda x: x - (x @ unit)[:, None] * unit),
+            (Add(site, vector, at=at), lambda x: x + vector),
+            (Replace(site, vector, at=at), lambda x: vector.expand_as(x)),
+            (ProjectOut(site, unit, at=at), lambda x: x - (x @ unit)[:, None] * unit),
         ]
-        if site.kind == "heads":
+        if site.kind in BY_HEAD:
             first = torch.arange(len(vector)) < len(vector) // heads
-            sorts[1] = AblateHeads(site, [0], vector.view(heads, -1)), lambda x: vector.where(first, x)
+            sorts[1] = AblateHeads(site, [0], vector.view(heads, -1), at=at), lambda x: vector.where(first, x)
         ours, theirs = sorts[number % 3]
-        return [ours], [(*site, theirs)]
+        return [ours], [(*site, at, theirs)]
 
     def logits(self, ids, then, changes):
-        return self.hand.run(ids + then, [(kind, layer, len(ids) - 1, f) for kind, layer, f in changes])[0]
+        spans = {-1: slice(len(ids) - 1, None), -2: slice(len(ids) - 2, len(ids) - 1), "all": EVERYWHERE}
+        return self.hand.run(ids + then, [(kind, layer, spans[at], f) for kind, layer, at, f in changes])[0]
 
     def scores(self, edits):
         ours = self.subject.log_probs(PROMPTS, TOKENS, [variant for variant, _ in edits])
@@ -144,19 +160,39 @@ class Comparison:
         assert not raw[[layer for layer in self.layers if layer not in layers]].any()
         for layer in layers:
             ((projection, _),), heads = self.hand.places("heads", layer), self.subject.heads_by_layer[layer]
-            outputs = self.hand.run(ids, read=[("heads", layer)])[1]["heads", layer].view(heads, -1)
+            outputs = self.hand.run(ids, read=[("heads", layer)])[1]["heads", layer][-1].view(heads, -1)
             with torch.no_grad():
                 alone = projection((torch.eye(heads + 1, heads)[:, :, None] * outputs).flatten(1))
             assert_near(raw[layer, :heads], (alone[:-1] - alone[-1]) @ direction, f"layer {layer}'s heads")
             if alone[-1].any() and self.subject._engine.architecture.layout(layer).post_norm:
                 continue  # Under a norm, a bias alone is no baseline.
-            silent = ("heads", layer, 0, torch.zeros_like)
+            silent = ("heads", layer, EVERYWHERE, torch.zeros_like)
             rest = self.output(ids, layer, [silent])
             # Some blocks rescale the whole stream, and a write counts in the units of their input.
-            kept = (self.output(ids, layer, [silent, ("resid_pre", layer, 0, lambda x: x + 1)]) - rest).mean()
+            kept = (
+                self.output(ids, layer, [silent, ("resid_pre", layer, EVERYWHERE, lambda x: x + 1)]) - rest
+            ).mean()
             written = (self.output(ids, layer, []) - rest) / kept
             size = float((written * direction).abs().sum())
             assert abs(normed[layer].sum() - written @ direction) < 5e-4 * size, f"post_norm in layer {layer}"
+
+    def head_weights(self, layers):
+        """At position 0, which nothing rotates, against what the last head is given, up to a factor."""
+        for layer in layers[:1]:
+            ((attention, _),), head = self.hand.places("heads", layer), self.subject.heads_by_layer[layer] - 1
+            ours, block, entering = self.subject.head_weights(layer, head), self.hand.blocks[layer], []
+            mixer = next(m for m in block.modules() if attention in m.children())
+            linears = (m for m in mixer.modules() if getattr(getattr(m, "weight", None), "ndim", 0) == 2)
+            with contextlib.ExitStack() as stack:
+                for module in linears:
+                    stack.enter_context(module.register_forward_pre_hook(lambda _, x: entering.append(x[0])))
+                for norm in (m for m in mixer.modules() if "Norm" in type(m).__name__):
+                    stack.enter_context(norm.register_forward_hook(lambda _, x, __: x[0]))
+                seen = self.hand.run(PROMPTS[1], read=[(kind, layer) for kind in IN_ATTENTION[:3]])[1]
+            for (kind, _), given in seen.items():
+                made = entering[0].flatten(0, -2)[0] @ ours[kind] + ours[f"{kind}_bias"]
+                theirs = given[0].view(head + 1, -1)[head]
+                assert_near(made / made.norm(), theirs / theirs.norm(), f"the {kind} weights")
 
     def output(self, ids, layer, changes):
         """The block's output, where nothing but attention writes."""
@@ -165,5 +201,7 @@ class Comparison:
                 if extra := getattr(self.hand.blocks[layer], name, None):
                     stack.enter_context(extra.register_forward_hook(lambda _, __, x: 0 * x))
             has_mlp = self.serves(Site("mlp_out", layer)) or hasattr(self.hand.blocks[layer], "intermediate")
-            silent = [("mlp_out", layer, 0, torch.zeros_like)] * has_mlp
-            return self.hand.run(ids, [*changes, *silent], [("resid_post", layer)])[1]["resid_post", layer]
+            silent = [("mlp_out", layer, EVERYWHERE, torch.zeros_like)] * has_mlp
+            return self.hand.run(ids, [*changes, *silent], [("resid_post", layer)])[1]["resid_post", layer][
+                -1
+            ]

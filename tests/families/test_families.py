@@ -12,21 +12,24 @@ from tests.families.check import Outcome, check_family
 from tests.families.shrink import FAMILIES, VARIANTS
 from tests.tiny import tiny_tokenizer
 
+OF_HEADS = "query key value pattern head_weights"
+NO_ATTENTION = "query key value pattern heads"
+# What sets each apart, and what it lacks in some or all layers.
 KINDS = {
-    "gpt2": "learned positions, and transposed weights",
-    "gpt_neox": "attention beside the MLP",
-    "granite": "multipliers",
-    "olmo2": "norms after the modules alone",
-    "gemma4_text+experts": "heads of two sizes, a window, and an MLP of two branches",
-    "gpt_oss": "attention sinks, and experts",
-    "deepseek_v3": "latent attention",
-    "bloom": "modules that add the stream themselves",
-    "qwen3_5_text": "linear attention",
-    "falcon_h1": "Mamba beside attention",
-    "lfm2": "convolutions",
-    "mamba": "no attention",
-    "gemma3n_text": "several streams",
-    "openai-gpt": "no cache, and norms on the stream",
+    "gpt2": ("learned positions, and transposed weights", ""),
+    "gpt_neox": ("attention beside the MLP", ""),
+    "granite": ("multipliers", ""),
+    "olmo2": ("norms after the modules alone", ""),
+    "gemma4_text+experts": ("heads of two sizes, a window, and an MLP of two branches", "neurons"),
+    "gpt_oss": ("attention sinks, and experts", "neurons"),
+    "deepseek_v3": ("latent attention", "neurons head_weights"),
+    "bloom": ("modules that add the stream themselves", OF_HEADS),
+    "qwen3_5_text": ("linear attention", NO_ATTENTION),
+    "falcon_h1": ("Mamba beside attention", ""),
+    "lfm2": ("convolutions", NO_ATTENTION),
+    "mamba": ("no attention", f"{NO_ATTENTION} neurons mlp_out"),
+    "gemma3n_text": ("several streams", "resid_pre resid_post heads attn_out neurons mlp_out lens"),
+    "openai-gpt": ("no cache, and norms on the stream", f"{NO_ATTENTION} attn_out neurons mlp_out"),
 }
 
 
@@ -41,8 +44,7 @@ def test_a_family_is_right_and_takes_the_path_that_the_manual_gives(family, toke
     outcome = check_family(family, tokenizer, tmp_path)
     assert outcome.state == "right", outcome.detail
     assert table.standing(outcome) == table.listed()[family]
-    if family not in ("qwen3_5_text", "lfm2", "mamba", "gemma3n_text", "openai-gpt"):
-        assert not outcome.lacks
+    assert set(outcome.lacks) == set(KINDS[family][1].split())
 
 
 def test_the_manual_lists_every_family_and_none_as_wrong():
