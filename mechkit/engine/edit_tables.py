@@ -1,6 +1,7 @@
 """All variants' edits of a site as lookup tables, so that a few tensor operations apply them to every row."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch.nn import functional
 from mechkit.engine.edits import Affine, Apply, Edit
 from mechkit.engine.lanes import Lanes
 from mechkit.engine.positions import EVERY, position_in
-from mechkit.engine.schedule import Indices
+from mechkit.engine.schedule import Indices, first_block
 from mechkit.engine.sites import Site
 
 
@@ -31,6 +32,8 @@ class _Table(NamedTuple):
     """[entries, rank, width]"""
     functions: dict[int, Apply]
     """By entry."""
+    marks: Indices
+    """[4, lanes], on the host: the position edited, and what else tells one lane's edit from another's."""
 
 
 class EditTables:
@@ -46,16 +49,21 @@ class EditTables:
         rows, place = np.unique(lanes.row, return_inverse=True)
         chosen = torch.as_tensor(rows, device=device)
         self._tables: dict[Site, list[_Table]] = defaultdict(list)
-        self.start = lanes.lengths
-        """[lanes]: the first position that is edited, or the prompt's length."""
         for site, rank in sorted(grouped):
-            position = _positions(grouped[site, rank], lanes)
-            self.start = np.minimum(self.start, position.clip(min=0))
-            self._tables[site].append(_tabulate(grouped[site, rank], lanes, chosen, place, position))
+            self._tables[site].append(_tabulate(grouped[site, rank], lanes, chosen, place))
 
     @property
     def sites(self) -> list[Site]:
         return list(self._tables)
+
+    def marks(self, block: int) -> Iterator[tuple[Indices, Indices]]:
+        """For each table that first changes `block`, [lanes]: the position from which it does, and a label.
+
+        Lanes that it treats alike have one label.
+        """
+        for site in (site for site in self._tables if first_block(site) == block):
+            for table in self._tables[site]:
+                yield table.marks[0], np.unique(table.marks, axis=1, return_inverse=True)[1].flatten()
 
     def apply(self, site: Site, x: Tensor, lane: Tensor, at_prompt: bool, at: Tensor | None = None) -> Tensor:
         """Edit `x` [rows, ...]. `lane` [rows] is -1 for a row that belongs to none.
@@ -91,7 +99,7 @@ def _positions(edits: dict[int, Edit], lanes: Lanes) -> Indices:
     return found
 
 
-def _tabulate(edits: dict[int, Edit], lanes: Lanes, rows: Tensor, place: Indices, at: Indices) -> _Table:
+def _tabulate(edits: dict[int, Edit], lanes: Lanes, rows: Tensor, place: Indices) -> _Table:
     """`rows` are those of per-prompt edits that are needed, and `place` [lanes] is each lane's among them."""
     distinct = {id(edit): edit for edit in edits.values()}  # Variants may share one, whose values are large.
     device, forms = rows.device, [edit.affine() for edit in distinct.values()]
@@ -116,9 +124,12 @@ def _tabulate(edits: dict[int, Edit], lanes: Lanes, rows: Tensor, place: Indices
     entry, sizes = np.append(entry_of[lanes.variant], 0), np.array([len(x) for x in offsets])
     axes = np.array([form.offset.ndim for form in forms])[entry]
     offset = (sizes.cumsum() - sizes)[entry] + np.append(place, 0) * (axes > 1) * (sizes[entry] // len(rows))
+    at = _positions(edits, lanes)
     reaches_last = np.append((at == EVERY) | (at == lanes.lengths - 1), False)
     persists = np.array([False, *(edit.persists for edit in distinct.values())])[entry] & reaches_last
     lookups = np.array([[entry, offset], [entry * persists, offset * persists], [np.append(at, 0), axes > 2]])
     at_prompt, afterwards, places = torch.as_tensor(lookups, device=device)
     functions = {number[key]: edit for key, edit in distinct.items() if isinstance(edit, Apply)}
-    return _Table(at_prompt, afterwards, places, torch.cat(offsets), keep, basis, functions)
+    # A function may draw noise, so equal prompts do not share its result.
+    marks = np.stack([at, entry[:-1], offset[:-1], place * np.isin(entry[:-1], list(functions))])
+    return _Table(at_prompt, afterwards, places, torch.cat(offsets), keep, basis, functions, marks)

@@ -13,14 +13,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mechkit.engine.edits import Variant
+from mechkit.engine.sites import Site
 
 Indices = NDArray[np.int64]
 
 
+def first_block(site: Site) -> int:
+    """That an edit of `site` changes."""
+    return site.layer + (site.kind == "resid_post")
+
+
 def fork_block(variant: Variant, blocks: int) -> int:
     """The first block whose work differs from the clean run's; `blocks` if there is none."""
-    sites = (edit.where for edit in variant)
-    return min((site.layer + (site.kind == "resid_post") for site in sites), default=blocks)
+    return min((first_block(edit.where) for edit in variant), default=blocks)
 
 
 class Schedule(NamedTuple):

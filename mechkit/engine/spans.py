@@ -1,7 +1,7 @@
 """The fast path at any position: each variant reruns its prompt from its first edited token and block.
 
-A *cell* is one position of one lane. Before the lane's first edit, or below it, a cell equals the clean run,
-and shares one row with all such cells. So at each block a lane computes just a suffix of its cells.
+A *cell* is one position of one lane. Cells that have met the same tokens and the same edits so far are equal,
+and share one row. So at each block a lane computes just a suffix of its cells.
 """
 
 import functools
@@ -65,8 +65,8 @@ class Spans:
 class _Rows:
     """The distinct rows of a step's cells, in the order of their first cells."""
 
-    def __init__(self, spans: Spans, is_own: NDArray[np.bool_]) -> None:
-        identity = np.where(is_own, spans.node.max() + 1 + np.arange(len(is_own)), spans.node)
+    def __init__(self, spans: Spans, identity: Indices) -> None:
+        """Cells of one `identity` [cells] are equal."""
         _, first, inverse = np.unique(identity, return_index=True, return_inverse=True)
         self.cell, self.of_cell = np.sort(first), np.argsort(np.argsort(first))[inverse]
         self.table = np.zeros((len(spans.lanes), spans.length), dtype=np.int64)
@@ -75,7 +75,7 @@ class _Rows:
         on_device = functools.partial(torch.as_tensor, device=spans.blocks.architecture.device)
         lane = spans.lane[self.cell]
         self.position = on_device(spans.position[self.cell])
-        self.edited_as = on_device(np.where(is_own[self.cell], spans.edited_as[lane], -1))
+        self.edited_as = on_device(spans.edited_as[lane])
         self.read = on_device(np.take_along_axis(self.table, spans.reads, 1).flatten())
         # Lanes with about as many rows attend together, each repeating its last to fill the block.
         lanes, start, count = np.unique(lane, return_index=True, return_counts=True)
@@ -96,21 +96,19 @@ class _Pass:
         self._spans, self._wanted, self._captured = spans, set(sites), dict[Site, Tensor]()
         # A pattern is as wide as the prompt, so no edit of one reaches later tokens.
         self._visited = {s for s in (*sites, *spans.edits.sites) if spans.at_prompt or s.kind != "pattern"}
-        self._fork = spans.lanes.fork[spans.lane]
-        self._is_late = spans.position >= spans.edits.start[spans.edited_as[spans.lane]]
-        self._rows = self._rows_at(0)
+        self._rows = self._parted(0, spans.node) or _Rows(spans, spans.node)
 
     def run(self) -> dict[Site, Tensor]:
         spans, first = self._spans, self._rows
-        blocks, forks = spans.blocks, set(spans.lanes.fork.tolist()) - {0} if spans.at_prompt else set()
+        blocks = spans.blocks
         on_device = functools.partial(torch.as_tensor, device=blocks.architecture.device)
         hooked = [s for s in self._visited if s.kind not in (*IN_ATTENTION, "resid_pre", "resid_post")]
         with visiting(blocks.architecture, hooked, self._visit_inside):
             hidden, extras = blocks.embed(on_device(spans.token[first.cell]), first.position)
             origin: Tensor | slice = slice(None)
             for layer in range(spans.depth + 1):
-                if layer in forks:
-                    before, self._rows = self._rows, self._rows_at(layer)
+                if layer and (parted := self._parted(layer, self._rows.of_cell)):
+                    before, self._rows = self._rows, parted
                     hidden = hidden.index_select(0, on_device(before.of_cell[self._rows.cell]))
                     origin = on_device(first.of_cell[self._rows.cell])
                 hidden = self._visit(Site("resid_post", layer - 1), hidden)
@@ -120,9 +118,14 @@ class _Pass:
                     (hidden,) = blocks.run(layer, Stream(hidden, own, functools.partial(self._attend, layer)))
         return self._captured
 
-    def _rows_at(self, layer: int) -> _Rows:
-        is_own = self._is_late & (self._fork <= layer)
-        return _Rows(self._spans, is_own | (not self._spans.at_prompt))
+    def _parted(self, layer: int, identity: Indices) -> _Rows | None:
+        """The rows once the edits of this block have told cells apart. None if it has no edits."""
+        spans = self._spans
+        marks = list(spans.edits.marks(layer)) if spans.at_prompt else []
+        for start, label in marks:
+            met = (spans.position >= start[spans.lane]) * (1 + label[spans.lane])
+            identity = np.unique(identity * (1 + met.max()) + met, return_inverse=True)[1]
+        return _Rows(spans, identity) if marks else None
 
     def _visit_inside(self, site: Site, x: Tensor) -> Tensor:
         """Inside a block, the rows may be followed by padding."""

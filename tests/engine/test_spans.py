@@ -49,7 +49,8 @@ def calls(draw, engine):
     lengths = lengths[:1] * len(lengths) if draw(st.booleans()) else lengths
     prompts = [(prompt(2) + prompt(length, n % 2))[:length] for n, length in enumerate(lengths)]
     sites = [site for site in EVERY_SITE if site.kind != "pattern" or len(set(lengths)) == 1]
-    variants = st.lists(st.lists(edits(engine, lengths, sites), max_size=3), min_size=1, max_size=3)
+    drawn = st.sampled_from(draw(st.lists(edits(engine, lengths, sites), min_size=1, max_size=4)))
+    variants = st.lists(st.lists(drawn, max_size=3), min_size=1, max_size=4)  # They share some edits.
     return prompts, sites, draw(variants)
 
 
@@ -81,7 +82,8 @@ def test_later_tokens_under_any_edits_equal_the_plain_path(engine, data, budget)
     assert fast.generate_all(jobs) == plain.generate_all(jobs)
 
 
-def test_a_variant_runs_only_from_its_first_edited_token_and_block(llama):
+@pytest.mark.parametrize("shared", [[], [Add("embed", noise(32), at="all")]])
+def test_a_variant_runs_only_from_where_it_differs_from_the_others(llama, shared):
     rows = []
     variants = [[Add("resid_pre.2", noise(32), at=7)], [Add("resid_post.2", noise(32), at=4)]]
     hooks = [
@@ -89,11 +91,11 @@ def test_a_variant_runs_only_from_its_first_edited_token_and_block(llama):
         for b in llama.architecture.blocks
     ]
     try:
-        llama.capture([prompt(10)], variants, [llama.final])
+        llama.capture([prompt(10)], [shared + variant for variant in variants], [llama.final])
     finally:
         for hook in hooks:
             hook.remove()
-    # At the top, the clean run is needed only before the later edit.
+    # At the top, the common run is needed only before the later edit.
     assert rows == [10, 10, 10 + 3, 7 + 3 + 6]
 
 
