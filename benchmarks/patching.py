@@ -86,7 +86,7 @@ def _compared(harness: Harness, job: Job, sides: Sides) -> list[Row]:
                 [ours.numbers[cells.index(cell)] for cell in chosen], theirs.numbers, _TOLERANCE, "gaps"
             )
             notes = [
-                f"{title.format(len(cells))}, {name}: fastest with {theirs.details['batch']} a batch; logit {same}."
+                f"{title.format(len(cells))}, {name}: best with {theirs.details['batch']} a batch; {same}."
             ]
             whole, label = theirs.extrapolated(len(cells) / len(chosen)), work + harness.label(MODEL) + suffix
             found.append(

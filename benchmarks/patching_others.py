@@ -84,7 +84,7 @@ def with_hooks(job: Job) -> Timed:
 
 
 def _patched(job: Job, run: Callable[[Tensor, list[int], Change], Tensor], depth: int) -> Timed:
-    """All prompts go in each batch. The numbers are [cells][prompts]; the two unpatched runs are not timed."""
+    """All prompts go in each batch. The numbers are [cells][prompts]. The unpatched runs are not timed."""
     clean, answers, by_head = torch.tensor(job["clean"]), torch.tensor(job["answers"]), job["kind"] == "heads"
     own: dict[int, Tensor] = {}
     other: dict[int, Tensor] = {}

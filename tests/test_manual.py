@@ -58,10 +58,10 @@ def run_page(page, folder):
             yield words, run_in(folder, program, *words)
 
 
-@pytest.mark.parametrize("page", ["auditing.md", "writing-a-claim.md", "interventions.md"])
+@pytest.mark.parametrize("page", ["auditing.md", "writing-a-claim.md"])
 def test_every_example_reaches_verdicts_without_an_error(page, folder):
     ran = list(run_page(page, folder))
-    assert ran
+    assert len(ran) > 1
     for words, outcome in ran:
         if words[0] in ("list", "cache") or "--collect-only" in words:
             assert outcome.code == 0, (words, outcome)
@@ -71,14 +71,12 @@ def test_every_example_reaches_verdicts_without_an_error(page, folder):
             assert outcome.code == ("fails" in verdicts), (words, outcome)
 
 
-@pytest.mark.slow
-def test_the_intervention_examples_are_short_and_hold_on_gpt2(tmp_path):
-    programs = [text for language, text in blocks("interventions.md") if language == "python"]
-    for text in programs:
-        assert len(text.splitlines()) < 40
-        (tmp_path / text.splitlines()[0].removeprefix("# ")).write_text(text)
-    outcome = run_in(tmp_path, "pytest")
-    assert [row["verdict"] for row in outcome.report["claims"]] == ["holds", "holds"], outcome
+def test_the_intervention_examples_are_short_and_run(folder):
+    assert [len(text.splitlines()) < 40 for _, text in blocks("interventions.md")] == [True] * 3
+    ((_, outcome),) = run_page("interventions.md", folder)
+    assert (outcome.code, "2 passed" in outcome.output, " becomes " in outcome.output) == (0, True, True), (
+        outcome
+    )
 
 
 def test_the_guard_examples_are_green_and_their_report_can_be_read(folder, monkeypatch, capsys):

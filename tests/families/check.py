@@ -185,7 +185,9 @@ class Comparison:
             linears = (m for m in mixer.modules() if getattr(getattr(m, "weight", None), "ndim", 0) == 2)
             with contextlib.ExitStack() as stack:
                 for module in linears:
-                    stack.enter_context(module.register_forward_pre_hook(lambda _, x: entering.append(x[0])))
+                    stack.enter_context(
+                        module.register_forward_pre_hook(lambda _, x, to=entering: to.append(x[0]))
+                    )
                 for norm in (m for m in mixer.modules() if "Norm" in type(m).__name__):
                     stack.enter_context(norm.register_forward_hook(lambda _, x, __: x[0]))
                 seen = self.hand.run(PROMPTS[1], read=[(kind, layer) for kind in IN_ATTENTION[:3]])[1]
