@@ -20,8 +20,6 @@ _OTHER_TASKS = {
 }
 _UNMERGEABLE_METHODS = ("ADAPTION_PROMPT", "POLY", "XLORA")
 _UNMERGEABLE_SETTINGS = ("alora_invocation_tokens", "arrow_config", "layer_replication")
-# After a resize, PEFT also stores a whole module under these names, and reads neither.
-_COPY = re.compile(r"\.(modules_to_save|original_module)\.")
 
 
 def refuse_unmergeable(adapter: Checkpoint) -> None:
@@ -92,7 +90,7 @@ def apply_adapter(model: Any, adapter: Checkpoint, size: int) -> Any:
             raise _misfit(adapter, " ".join(str(error).split())[:200]) from None
         raise unreadable(adapter.name, "adapter", error) from None
     # PEFT only warns when an adapter's weights match nothing, and then the base would be audited.
-    unexpected = [key for key in found.unexpected_keys if _COPY.sub(".", key) not in set(keys) - {key}]
+    unexpected = [key for key in found.unexpected_keys if not _is_copy(key, keys, model)]
     for fault, stray in {"lacks": found.missing_keys, "has no place for": unexpected}.items():
         if key := next((key for key in sorted(stray) if not wrappers.is_media(key)), None):
             raise _misfit(adapter, f"{'it' if fault == 'lacks' else 'the base'} {fault} {key}")
@@ -102,6 +100,13 @@ def apply_adapter(model: Any, adapter: Checkpoint, size: int) -> Any:
             return _merge(adapted, model)
     except (AttributeError, NotImplementedError, TypeError, ValueError):
         raise _unmergeable(adapter, config.peft_type.value) from None
+
+
+def _is_copy(key: str, keys: Sequence[str], model: Any) -> bool:
+    """PEFT stores, and never reads, further copies of a resized module and of tied tokens."""
+    plain = re.sub(r"\.(modules_to_save|original_module)\.", ".", key)
+    is_tied = getattr(model.config, "tie_word_embeddings", False) and ".token_adapter." in key
+    return is_tied or (plain != key and plain in keys)
 
 
 def _shapes(adapter: Checkpoint) -> dict[str, Sequence[int]]:

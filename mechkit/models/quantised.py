@@ -77,5 +77,5 @@ def copy_scales(weight: Any) -> None:
     state = getattr(weight, "quant_state", None)
     for owner in (weight, state, getattr(state, "state2", None)):
         for name in ("SCB", "absmax", "code"):
-            if (scales := getattr(owner, name, None)) is not None:
+            if (scales := getattr(owner, "__dict__", {}).get(name)) is not None:
                 setattr(owner, name, scales.clone())

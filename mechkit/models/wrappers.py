@@ -50,7 +50,8 @@ def spare_timm(config: Any) -> None:
     if config.model_type == "gemma3n":
         shared = ("hidden_size", "vocab_size", "vocab_offset", "rms_norm_eps")
         sizes = {name: getattr(config.vision_config, name) for name in shared}
-        config.vision_config = AutoConfig.for_model(
+        # Not by assignment, which would insist on the real tower's class.
+        vars(config)["vision_config"] = AutoConfig.for_model(
             "siglip_vision_model", num_hidden_layers=0, num_attention_heads=1, vision_use_head=False, **sizes
         )
 

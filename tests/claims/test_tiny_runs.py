@@ -44,8 +44,9 @@ def data(folder, *tasks, triplets=8):
 
 
 def computed(folder):
-    """What the cache holds of the audited model, beside what is known without running it."""
-    return {path.name for path in folder.glob("cache/entries/tuned/*")} - {"shape", "vocabulary"}
+    """What the cache holds of the audited model, beside plain facts about it."""
+    facts = {"shape", "vocabulary", "prompting", "abilities"}
+    return {path.name for path in folder.glob("cache/entries/tuned/*")} - facts
 
 
 def verdicts(outcome):

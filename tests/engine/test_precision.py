@@ -43,7 +43,7 @@ def test_bf16_attention_tells_large_scores_apart():
     query, keys, values = noise(1, 1, 8), noise(1, 1, 6, 8, seed=1), noise(1, 1, 6, 8, seed=2)
     query[..., 0], keys[..., 0] = 8, 256
     query, keys, values = query.bfloat16(), keys.bfloat16(), values.bfloat16()
-    inputs = AttentionInputs(query, keys[:, :, -1], values[:, :, -1], scale=0.35, window=None, cap=None)
+    inputs = AttentionInputs(query, keys[:, :, -1], values[:, :, -1], 0.35, window=None, cap=None, sinks=None)
     prefix = PrefixView(keys[:, :, :-1], values[:, :, :-1], torch.arange(5, 0, -1)[None])
     grid = Grid(torch.tensor([0]), torch.tensor([0]), prompts=1, slots=1, kv_heads=1)
     ours = attend_to_prefix_and_self(inputs, prefix, [inputs.key], [inputs.value], grid)

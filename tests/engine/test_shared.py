@@ -67,7 +67,7 @@ def test_products_through_onednn_equal_the_plain_path(engine, monkeypatch, budge
     monkeypatch.setattr(matmul, "_SMALLEST_WEIGHT", 0)
     monkeypatch.setattr(matmul, "_USES_BEFORE_COPYING", 2)
     engine, call = with_budget(engine, budget), (PROMPTS, mixed_variants(engine, len(PROMPTS)), SITES)
-    assert engine._blocks._linear_layers
+    assert engine.blocks._linear_layers
     engine.capture(PROMPTS, [()], SITES[:1], keep_prefix=keep)
     assert_same(
         engine.capture(*call, then=(20,), keep_prefix=keep), plain_twin(engine).capture(*call, then=(20,))
@@ -83,10 +83,13 @@ def test_edits_of_one_site_apply_in_order(llama):
 
 @pytest.fixture
 def prefills(monkeypatch):
-    batches, prefill = [], shared.Prefill
-    monkeypatch.setattr(
-        shared, "Prefill", lambda blocks, batch, depth: batches.append(batch) or prefill(blocks, batch, depth)
-    )
+    batches, start = [], shared.Prefill.__init__
+
+    def counted(self, blocks, batch, depth):
+        batches.append(batch)
+        start(self, blocks, batch, depth)
+
+    monkeypatch.setattr(shared.Prefill, "__init__", counted)
     return batches
 
 

@@ -150,6 +150,10 @@ def test_an_adapter_brings_its_tokens(tmp_path, tied, size, settings, stores_row
     base = save_tiny("llama", tmp_path / "base", tie_word_embeddings=tied)
     model = AutoModelForCausalLM.from_pretrained(base)
     model.resize_token_embeddings(size)
+    # Where nothing stores the new rows, they are the old ones' mean. PEFT adds a trace of noise to that.
+    is_lost = not stores_rows and not settings
+    for end in (model.get_input_embeddings(), model.get_output_embeddings()) * is_lost:
+        end.weight.data[SIZE:] = end.weight.data[:SIZE].mean(0)
     config = LoraConfig(r=2, task_type="CAUSAL_LM", **{"target_modules": ["q_proj"]} | settings)
     expected = adapt(model, tmp_path / "lora", config, save_embedding_layers=stores_rows)
     if stores_tokenizer:
@@ -157,7 +161,8 @@ def test_an_adapter_brings_its_tokens(tmp_path, tied, size, settings, stores_row
         tokenizer.add_tokens(["<a>", "<b>"])
         tokenizer.save_pretrained(tmp_path / "lora")
     if stores_tokenizer and size == SIZE + 2:
-        close(last_tokens(AutoPeftModelForCausalLM.from_pretrained(tmp_path / "lora")), expected)
+        peft_own = last_tokens(AutoPeftModelForCausalLM.from_pretrained(tmp_path / "lora"))
+        torch.testing.assert_close(peft_own, expected, atol=0.05 if is_lost else 1e-4, rtol=1e-4)
     close(last_tokens(load(tmp_path / "lora")), expected)
     assert subject_of(tmp_path / "lora", tmp_path / "cache").shape.vocabulary == size
 
