@@ -24,7 +24,7 @@ pyproject.toml. All others go to pytest; write their values with =."""
 # pytest's options whose value, as a word of its own, must not be taken for a model.
 _WITH_VALUE = {
     "-k": ("EXPRESSION", "only the claims or checkpoints that match; `mechkit list` shows the ids"),
-    "-m": ("EXPRESSION", "a paper's name, controls, or a family of the papers' checkpoints"),
+    "-m": ("EXPRESSION", "a paper's name or group, controls, or a family of the papers' checkpoints"),
     "-n": ("N", "use N workers, each with one checkpoint at a time"),
     "--junitxml": ("FILE", "also write value, rule and verdict as JUnit XML"),
 }

@@ -131,6 +131,7 @@ def _checkpoints() -> Table:
     rows = []
     for paper in known_papers():
         for entry in paper._checkpoints:
-            named = [start or f"{paper.name}.*" for start in entry.claims]
-            rows.append([entry.name, entry.family, entry.base or "", ", ".join(named)])
+            named = ", ".join(start or f"{paper.name}.*" for start in entry.claims)
+            only = f", only with -m {' or '.join([*paper._words, entry.family])}" * paper._only_when_named
+            rows.append([entry.name, entry.family, entry.base or "", named + only])
     return Table(["checkpoint", "family", "base", "claims"], rows)

@@ -1,5 +1,6 @@
 """Where papers come from: imported by the project, bundled with mechkit, or installed beside it."""
 
+import functools
 import importlib
 import importlib.util
 import sys
@@ -19,11 +20,17 @@ _ALIAS = "_mechkit_fixtures"
 
 def known_papers() -> list[Paper]:
     """All that have been declared, after the bundled ones, whose options and families serve any project."""
-    bundled = sorted(file.parent.name for file in ROOT.glob("fixtures/*/paper.py"))
-    for name in bundled:
+    bundled = _bundled()
+    for name, folder in bundled.items():
         if name not in DECLARED:
-            _import_bundled(f"{name}.paper")
-    return sorted(DECLARED.values(), key=lambda paper: [*bundled, paper.name].index(paper.name))
+            _import_bundled(f"{folder}.paper")
+    # One that may be absent comes last, or its choices and sizes would rename those of the others.
+    return sorted(DECLARED.values(), key=lambda p: (p._only_when_named, [*bundled, p.name].index(p.name)))
+
+
+def is_bundled(paper: Paper) -> bool:
+    file = getattr(sys.modules.get(paper._module), "__file__", None)
+    return file is not None and Path(file).is_relative_to(ROOT / "fixtures")
 
 
 def is_in_project(paper: Paper) -> bool:
@@ -50,6 +57,13 @@ def place_of(module: ModuleType) -> Path:
     """Where an installed paper's claims are: in its package, or else in its one file."""
     file = Path(str(module.__file__))
     return file.parent if module.__package__ else file
+
+
+@functools.cache
+def _bundled() -> dict[str, str]:
+    """The folders, by their papers' names."""
+    folders = sorted(file.parent.name for file in ROOT.glob("fixtures/*/paper.py"))
+    return {folder.replace("_", "-"): folder for folder in folders}
 
 
 def _import_bundled(name: str) -> None:

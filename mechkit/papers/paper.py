@@ -56,6 +56,10 @@ class Paper:
     `terms` are explained wherever a report uses them. `reword(id, text, given)` adapts statements to the
     user's options. `main_tables` stay inside `claims.json`, however long. `baseline` is compared with when
     the run has the default checkpoints, data, profile and choices.
+
+    `group` is a further word for `-m`, which several papers may share. A paper that runs `only_when_named`
+    is no part of a run unless `-m` has its name, its group or one of its families. Its `checkpoints` are
+    then the default ones.
     """
 
     def __init__(
@@ -74,10 +78,15 @@ class Paper:
         reword: Callable[[str, str, Given], str] | None = None,
         main_tables: Sequence[str] = (),
         baseline: Path | None = None,
+        group: str | None = None,
+        only_when_named: bool = False,
     ) -> None:
-        for word in (name, *(checkpoint.family for checkpoint in checkpoints)):
-            if not isinstance(word, str) or not re.fullmatch(r"[A-Za-z]\w*", word):
-                raise InputError(f"{word!r} must be one word of letters and digits, so that -m can select it")
+        self._words = (name,) if group is None else (name, group)
+        for word in (*self._words, *(checkpoint.family for checkpoint in checkpoints)):
+            if not isinstance(word, str) or not re.fullmatch(r"[A-Za-z][\w-]*", word):
+                raise InputError(
+                    f"{word!r} must be one word of letters, digits and hyphens, so that -m can select it"
+                )
         if profiles is not None and set(profiles) != set(PROFILES):
             raise InputError(f"paper {name}: profiles needs the keys {' and '.join(PROFILES)}, and no other")
         if not (data is None or inspect.isfunction(inspect.unwrap(data))):
@@ -90,6 +99,7 @@ class Paper:
         self._profiles, self._load_data, self._options = profiles or {}, data, tuple(options)
         self._checkpoints, self._terms, self._reword = tuple(checkpoints), terms or {}, reword
         self._main_tables, self._baseline = tuple(main_tables), baseline
+        self._only_when_named = only_when_named
         self._checks: list[Step[Any, Any]] = []
         self._figures: dict[str, Figure] = {}
         self._printed: Callable[[Printed], Any] | None = None

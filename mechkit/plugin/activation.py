@@ -128,6 +128,7 @@ def register_markers(config: pytest.Config) -> None:
     words = {CONTROLS: "the claims that no paper makes"}
     for paper in known_papers():
         words |= {each.family: "a family of the papers' checkpoints" for each in paper._checkpoints}
+        words |= dict.fromkeys(paper._words[1:], "the claims of a group of papers")
         words[paper.name] = f"the claims of {paper._title}"
     for word, meaning in words.items():
         if word not in known:

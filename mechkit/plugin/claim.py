@@ -44,6 +44,7 @@ class Claim:
     tolerance: float | None
     gates: tuple[Gate, ...] = ()
     revision: int = 1
+    module: str = ""
 
     @property
     def group(self) -> str:
@@ -93,9 +94,8 @@ def claim(
     def decorate(test: F) -> F:
         statement = " ".join((inspect.getdoc(test) or "").partition("\n\n")[0].split())
         printed = None if published is None else str(published)
-        marked = getattr(pytest.mark, MARK)(
-            Claim(id, statement, source, rule, printed, scope, checkpoint, tolerance, presupposed, revision)
-        )
+        rest = scope, checkpoint, tolerance, presupposed, revision, test.__module__
+        marked = getattr(pytest.mark, MARK)(Claim(id, statement, source, rule, printed, *rest))
         decorated: F = pytest.mark.usefixtures(CASE_FIXTURE)(marked(test))
         return decorated
 

@@ -37,12 +37,17 @@ class Collection:
         self.gates = Gates(run, self._find)
         self._config, self._run = config, run
         self._collected: list[pytest.Item] = []
+        self._unnamed: list[str] = []
+        """The papers whose claims were asked for in vain, where nothing else was."""
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
         run, claim = self._run, claim_among(metafunc.definition.iter_markers())
+        left_out = claim is not None and run.selection.naming.leaves_out(claim)
+        if not left_out:
+            run.selection.naming.borrow(each.paper for each in measurements_of(metafunc.definition))
         run.papers.refresh()
         cases = run.selection.cases(claim)
-        if claim and run.settings.stress:
+        if claim and run.settings.stress and not left_out:
             cases += [
                 dataclasses.replace(case, variation=variation)
                 for case in cases
@@ -81,6 +86,12 @@ class Collection:
         dropped = set(remaining) - set(kept)
         self._config.hook.pytest_deselected(items=[item for item in remaining if item in dropped])
         items[:] = [item for item in items if CASE not in item.stash] + sorted(kept, key=self._rank)
+        if not items:
+            unnamed = filter(self._run.selection.naming.leaves_out, filter(None, map(claim_of, remaining)))
+            self._unnamed = list(dict.fromkeys(claim.group for claim in unnamed))
+
+    def pytest_report_collectionfinish(self) -> list[str]:
+        return [f"The claims of {name} run only when named: add -m {name}" for name in self._unnamed]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -102,7 +113,8 @@ class Collection:
         self._run.owns_process = ours or self._config.getoption(PROGRAM) is not None
 
     def _describe(self) -> None:
-        claims = list(filter(None, map(claim_of, self._collected)))
+        naming = self._run.selection.naming
+        claims = [c for c in map(claim_of, self._collected) if c and not naming.leaves_out(c)]
         self.manifest.scopes = {claim.id: claim.scope for claim in claims}
         try:
             self._run.check_papers()

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from mechkit.errors import InputError, MechkitError, NotApplicable
-from mechkit.papers.finding import known_papers
 from mechkit.papers.paper import Measurement, Paper
 from mechkit.papers.parts import Data, Given
 from mechkit.papers.steps import Step, Study
@@ -49,7 +48,7 @@ class Papers:
 
     def refresh(self, *, final: bool = False) -> None:
         """Only once it is `final` can a variation be known to name nothing."""
-        self.all = known_papers()
+        self.all = self._selection.naming.papers()
         self.variations = Variations(self.all)
         self.protocol = self._protocol(None, strict=final)
 

@@ -58,18 +58,21 @@ class Run:
     def runs_models(self) -> bool:
         return not (self.settings.published or self.merged)
 
+    @property
+    def _is_recorded(self) -> bool:
+        """Whether a paper's own baseline is about these checkpoints, which then run alike on any device."""
+        return self.selection.is_default or self.selection.baseline is not None
+
     @functools.cached_property
     def profile(self) -> str:
         if self.settings.published:
             return "published"
-        named_on_gpu = (
-            not self.settings.profile and not self.selection.is_default and self.placement.kind == "cuda"
-        )
+        named_on_gpu = not self.settings.profile and not self._is_recorded and self.placement.kind == "cuda"
         return self.settings.profile or ("paper" if named_on_gpu else "quick")
 
     @functools.cached_property
     def placement(self) -> devices.Placement:
-        dtype = self.settings.dtype or ("float32" if self.selection.is_default else None)
+        dtype = self.settings.dtype or ("float32" if self._is_recorded else None)
         placement = devices.choose_placement(self.settings.device, dtype)
         if placement.note:
             progress.announce(placement.note)
@@ -206,13 +209,11 @@ class Run:
 
     def _default_baseline(self) -> Path | None:
         papers = self.papers
-        if (
-            not self.selection.is_default
-            or self.settings.save
-            or papers.protocol != papers.variations.protocol()
-        ):
+        if not self._is_recorded or self.settings.save or papers.protocol != papers.variations.protocol():
             return None
-        paths = (paper._baseline for paper in papers.all if is_in_project(paper))
+        paths = [paper._baseline for paper in papers.all if is_in_project(paper)]
+        if not self.selection.is_default:
+            paths = [path for path in paths if path == self.selection.baseline]
         path = next((path for path in paths if path and path.is_file()), None)
         return path if path and self.profile == "quick" else None
 

@@ -1,14 +1,12 @@
 """Which checkpoints a run is about, and which of them each claim is put to."""
 
-import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mechkit.errors import CheckpointError
 from mechkit.models.series import series
-from mechkit.papers.finding import known_papers
-from mechkit.papers.paper import DECLARED
 from mechkit.plugin.claim import Claim
+from mechkit.plugin.naming import Naming, paper_of
 from mechkit.plugin.options import Settings
 from mechkit.report.schema import ALL, Report, Role
 
@@ -53,14 +51,20 @@ class Case:
 
 class Selection:
     def __init__(self, settings: Settings, mark_expression: str, merged: Report | None = None) -> None:
-        words = set(_wanted_words(mark_expression))
-        entries = [entry for paper in known_papers() for entry in paper._checkpoints]
+        self.naming = naming = Naming(mark_expression, merged)
+        entries = [entry for paper in naming.papers() for entry in paper._checkpoints]
+        named_papers = [paper for paper in naming.papers() if paper._only_when_named]
+        their_families = {entry.family for paper in named_papers for entry in paper._checkpoints}
+        words = naming.words | their_families
         self._family_of = {entry.name: entry.family for entry in entries}
         self._families = [family for family in dict.fromkeys(self._family_of.values()) if family in words]
         self._with_controls = not settings.published and (not self._families or CONTROLS in words)
         self._merged, self._published = merged, settings.published
         self.from_papers = not merged and not settings.model and bool(self._families or settings.published)
         self.is_default = not (merged or settings.model or self.from_papers)
+        theirs_alone = self.from_papers and not settings.published and their_families == set(self._families)
+        self.baseline = next((p._baseline for p in named_papers if p._baseline and theirs_alone), None)
+        """Of papers that run only when named, where the run is on their own checkpoints."""
         self.targets: list[Target]
         if merged:
             self.targets = [Target(s.name, s.name, s.role) for s in merged.run.subjects]
@@ -79,11 +83,15 @@ class Selection:
 
     @property
     def family_arguments(self) -> list[str]:
-        words = self._families + [CONTROLS] * self._with_controls
-        return ["-m", " or ".join(words)] if self._families else []
+        named = [word for paper in self.naming.papers() if paper._only_when_named for word in paper._words]
+        words = [word for word in dict.fromkeys(self._families + named) if word in self.naming.words]
+        with_controls = self._with_controls and CONTROLS in self.naming.words
+        return ["-m", " or ".join(words + [CONTROLS] * with_controls)] if words else []
 
     def cases(self, claim: Claim | None) -> list[Case]:
         """A test that uses `subject` and is no claim runs on the audited checkpoints."""
+        if claim and self.naming.leaves_out(claim):
+            return [Case(())]
         scope = claim.scope if claim else "audited"
         targets = self.targets
         if claim and claim.checkpoint and self.is_default:
@@ -105,7 +113,8 @@ class Selection:
         """The words by which `-m` selects this case."""
         names = [target.checkpoint for target in case.targets] if self.from_papers else self._family_of
         families = {self._family_of[name] for name in names if _is_claimed(claim, name)}
-        return sorted(families) + [claim.group] * (claim.group in (*DECLARED, CONTROLS))
+        paper = paper_of(claim)
+        return [*sorted(families), *(paper._words if paper else [CONTROLS] * (claim.group == CONTROLS))]
 
     def _applies(self, claim: Claim, target: Target) -> bool:
         if self._merged:
@@ -117,7 +126,7 @@ class Selection:
 
 def _is_claimed(claim: Claim, checkpoint: str) -> bool:
     """A claim whose paper names no checkpoints, or that has no paper, is about any."""
-    entries = DECLARED[claim.group]._checkpoints if claim.group in DECLARED else ()
+    entries = paper._checkpoints if (paper := paper_of(claim)) else ()
     return not entries or any(e.name == checkpoint and claim.id.startswith(tuple(e.claims)) for e in entries)
 
 
@@ -140,18 +149,3 @@ def _adapted(model: str, settings: Settings) -> str | None:
         return adapter_base(settings.path(model))
     except CheckpointError:
         return None  # It is reported when the checkpoint is resolved.
-
-
-def _wanted_words(expression: str) -> Iterator[str]:
-    """The names in a `-m` expression that no `not` negates."""
-
-    def walk(node: ast.AST, wanted: bool) -> Iterator[str]:
-        if isinstance(node, ast.Name) and wanted:
-            yield node.id
-        for child in ast.iter_child_nodes(node):
-            yield from walk(child, wanted != isinstance(node, ast.UnaryOp))
-
-    try:
-        return walk(ast.parse(expression.strip() or "()", mode="eval"), True)
-    except SyntaxError:
-        return iter(())  # pytest reports it.

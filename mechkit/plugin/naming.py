@@ -1,0 +1,68 @@
+"""What `-m` names, and so which papers are part of a run."""
+
+import ast
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from mechkit.papers.finding import ROOT, is_bundled, known_papers
+from mechkit.papers.paper import DECLARED, Paper
+from mechkit.plugin.claim import Claim
+from mechkit.report.schema import Report
+
+
+class Naming:
+    def __init__(self, mark_expression: str, merged: Report | None) -> None:
+        self.words = set(_wanted_words(mark_expression))
+        self._merged = merged
+        self._borrowed: set[Paper] = set()
+
+    def papers(self) -> list[Paper]:
+        """Those whose choices, sizes and checkpoints the run has."""
+        return [paper for paper in known_papers() if self._runs(paper) or paper in self._borrowed]
+
+    def borrow(self, papers: Iterable[Paper]) -> None:
+        """A claim that runs reads these papers' fixtures, whether or not they are named."""
+        self._borrowed.update(papers)
+
+    def leaves_out(self, claim: Claim) -> bool:
+        paper = paper_of(claim)
+        return paper is not None and not self._runs(paper)
+
+    def _runs(self, paper: Paper) -> bool:
+        if not paper._only_when_named:
+            return True
+        if self._merged and paper._load_data:
+            return paper.name in self._merged.run.data
+        if self._merged:
+            return any(row.id.startswith(f"{paper.name}.") for row in self._merged.claims)
+        return not self.words.isdisjoint([*paper._words, *(each.family for each in paper._checkpoints)])
+
+
+def paper_of(claim: Claim) -> Paper | None:
+    """The one that its id names. A bundled paper must not silence a user's claims that share its name."""
+    paper = DECLARED.get(claim.group)
+    if paper and paper._only_when_named and is_bundled(paper):
+        file = getattr(sys.modules.get(claim.module), "__file__", None)
+        return paper if file and Path(file).is_relative_to(ROOT / "claims") else None
+    return paper
+
+
+def _wanted_words(expression: str) -> Iterator[str]:
+    """The names in a `-m` expression that no `not` negates."""
+
+    def walk(node: ast.AST, wanted: bool) -> Iterator[str]:
+        if isinstance(node, ast.Name) and wanted:
+            yield node.id
+        if isinstance(node, ast.Constant) and wanted:
+            yield str(node.value)
+        for child in ast.iter_child_nodes(node):
+            yield from walk(child, wanted != isinstance(node, ast.UnaryOp))
+
+    # Python would read a hyphen as a minus.
+    quoted = re.sub(r"\w+-[\w-]*", r'"\g<0>"', expression.strip())
+    try:
+        return walk(ast.parse(quoted or "()", mode="eval"), True)
+    except SyntaxError:
+        return iter(())  # pytest reports it.
