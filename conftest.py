@@ -1,1 +1,7 @@
-pytest_plugins = ["fixtures.framing.plugin", "fixtures.steering.plugin"]
+pytest_plugins = [
+    "fixtures.framing.plugin",
+    "fixtures.steering.plugin",
+    "fixtures.ioi.plugin",
+    "fixtures.greater_than.plugin",
+    "fixtures.copy_suppression.plugin",
+]

@@ -1,0 +1,1 @@
+"""docs/circuits.md derives the bands."""
