@@ -3,10 +3,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: claims test test-slow lint benchmarks nulls families gpu-check setup
+.PHONY: claims reproduce test test-slow lint benchmarks nulls families gpu-check setup
 
 claims: $(READY)
 	$(BIN)/pytest claims/ $(ARGS)
+
+reproduce: $(READY)
+	$(BIN)/pytest claims/ -m circuits $(ARGS)
 
 test: $(READY)
 	$(BIN)/pytest -m "not slow" -n auto --maxprocesses=4 --dist=loadfile $(ARGS)

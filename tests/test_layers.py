@@ -134,7 +134,7 @@ def test_claims_hold_rules_only():
 
 def test_collecting_the_claims_imports_no_torch():
     code = (
-        "import sys, fixtures.framing.plugin, fixtures.steering.plugin; from mechkit.cli import packaged\n"
+        f"import sys, {', '.join(plugin.__name__ for plugin in PLUGINS)}; from mechkit.cli import packaged\n"
         "packaged.claims(); print(*{'torch', 'transformers'} & set(sys.modules), end='none')"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "none"

@@ -13,7 +13,10 @@ from pathlib import Path
 
 import pytest
 
+import fixtures.copy_suppression.plugin
 import fixtures.framing.plugin
+import fixtures.greater_than.plugin
+import fixtures.ioi.plugin
 import fixtures.steering.plugin
 import mechkit.plugin.fixtures
 from mechkit import cli
@@ -27,7 +30,13 @@ from tests.harness import ROOT
 
 SNAPSHOT = Path(__file__).with_name("promises.txt")
 PUBLIC = ["mechkit", *(f"mechkit.{name}" for name in ("inputs", "methods", "plot", "progress", "types"))]
-PLUGINS = (fixtures.framing.plugin, fixtures.steering.plugin)
+PLUGINS = (
+    fixtures.framing.plugin,
+    fixtures.steering.plugin,
+    fixtures.ioi.plugin,
+    fixtures.greater_than.plugin,
+    fixtures.copy_suppression.plugin,
+)
 FOR_THE_ENGINE = ("affine", "apply", "persists", "settled_by")
 HANDED_TO_USERS = ("Given", "Printed", "Row", "Shape", "Sheet")
 """Dataclasses whose fields are promised, and whose constructors are not."""

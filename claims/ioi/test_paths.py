@@ -13,7 +13,7 @@ from mechkit import Expect, claim
     gates=[SOLVES],
 )
 def test_a_few_heads_carry_the_answer(ioi_carriers: Carriers, expect: Expect) -> None:
-    """The direct paths of three heads carry most of the logit difference, on sentences that did not choose them."""
+    """Three heads' direct paths carry most of the logit difference, on held-out sentences."""
     expect.note(f"The three heads are {ioi_carriers.heads}.")
     expect(ioi_carriers.removed).at_least(0.5)
 

@@ -4,10 +4,10 @@ from fractions import Fraction
 
 import pytest
 
-from tests.claims import framing_rules, steering_rules
+from tests.claims import circuit_rules, framing_rules, steering_rules
 from tests.claims.judging import CLAIMS, arguments, judge
 
-RULES = framing_rules.RULES | steering_rules.RULES
+RULES = framing_rules.RULES | steering_rules.RULES | circuit_rules.RULES
 # Claims with a bound that follows from the records, and the bounds that their own cases give.
 DERIVED_BOUNDS = {
     "framing.it-shift-published": {9.5, 14.8},
@@ -23,6 +23,9 @@ def test_all_claims_have_cases_that_hold_and_cases_that_fail():
         "framing": 44,
         "steering": 38,
         "controls": 9,
+        "ioi": 24,
+        "greater-than": 5,
+        "copy-suppression": 5,
     }
     assert {name for name, rule in RULES.items() if rule.holds and rule.fails} == set(CLAIMS)
 

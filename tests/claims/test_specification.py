@@ -9,8 +9,12 @@ import pytest
 import claims.framing.theses
 import claims.steering.theses  # noqa: F401 - They declare the theses.
 from mechkit.plugin.thesis import theses_about
-from tests.claims.judging import CLAIMS, arguments
+from tests.claims.judging import CLAIMS as EVERY_CLAIM
+from tests.claims.judging import arguments
 
+CLAIMS = {
+    name: each for name, each in EVERY_CLAIM.items() if each[0].group in ("framing", "steering", "controls")
+}
 THESES = {thesis.id: thesis for thesis in theses_about(CLAIMS)}
 # By the claim that meets each, and the bound that its interval must clear.
 GATES = {
@@ -102,6 +106,7 @@ def test_the_eight_theses_have_the_needs_and_gates_of_the_specification(shared, 
 
 
 def test_every_claim_stands_under_one_thesis_and_no_thesis_names_anything_else():
-    named = Counter(name for thesis in THESES.values() for name in (*thesis.needs, *thesis.related))
-    assert dict(named) == dict.fromkeys(CLAIMS, 1)
-    assert {gate.claim for thesis in THESES.values() for gate in thesis.gates} <= set(CLAIMS)
+    theses = theses_about(EVERY_CLAIM)
+    named = Counter(name for thesis in theses for name in (*thesis.needs, *thesis.related))
+    assert dict(named) == dict.fromkeys(EVERY_CLAIM, 1)
+    assert {gate.claim for thesis in theses for gate in thesis.gates} <= set(EVERY_CLAIM)
