@@ -240,7 +240,7 @@ class Subject(Backing):
         """[prompts, senders]: the `score` of `answers` when each sender has its output on `corrupt`, at `at`.
 
         The parts in `hold` keep their clean values, and all else is recomputed. With `receivers`, only what
-        those then get is patched into a clean run. A part is a site, a head such as `"heads.9.6"` or
+        those get at `at` is patched into a clean run. A part is a site, a head such as `"heads.9.6"` or
         `"query.9.6"`, or a kind alone; a sender is a part, or a list of parts that are patched together.
         `senders="heads"` gives [prompts, layers, heads], and `"mlp_out"` [prompts, layers]. `log_probs` adds
         an axis of answers.
@@ -351,10 +351,10 @@ class Subject(Backing):
         return found["rows"] * found["gain"] if norm_gain else found["rows"].clone()
 
     def head_weights(self, layer: int, head: int, *, norm_gain: bool = False) -> dict[str, Tensor]:
-        """`query`, `key` and `value` [width, head size], with `query_bias` and so on; `output` [head size, width].
+        """`query`, `key` and `value` [width, head size], `query_bias` and so on, and `output` [size, width].
 
-        They come before any norm or rotation of queries and keys. `norm_gain` folds in that of the norm before
-        attention.
+        They come before any norm or rotation of queries and keys. `norm_gain` folds in the gain of the norm
+        before attention.
         """
         layer, head = as_index(layer, "layer"), as_index(head, "head")
         check_head(layer, head, self.heads_by_layer)
