@@ -14,7 +14,7 @@ from mechkit import Expect, claim
 )
 def test_a_few_heads_carry_the_answer(ioi_carriers: Carriers, expect: Expect) -> None:
     """Three heads' direct paths carry most of the logit difference, on held-out sentences."""
-    expect.note(f"The three heads are {ioi_carriers.heads}.")
+    expect.note(f"The heads that write the answer are {ioi_carriers.heads}.")
     expect(ioi_carriers.removed).at_least(0.5)
 
 
@@ -87,7 +87,7 @@ def test_the_second_negative_mover(ioi_movers: Movers, expect: Expect) -> None:
 )
 def test_inhibition_feeds_the_movers_queries(ioi_queries: Queries, expect: Expect) -> None:
     """The strongest paths into the name movers' queries start at 7.3, 7.9, 8.6 and 8.10."""
-    expect.note(f"The strongest paths start at {ioi_queries.strongest}.")
+    expect.note(f"The strongest paths into the queries start at {ioi_queries.strongest}.")
     expect(ioi_queries.inhibition_rank).at_most(4)
 
 

@@ -25,7 +25,7 @@ def test_it_has_induction_heads(ioi_induction: Induction, expect: Expect) -> Non
 )
 def test_the_induction_heads(ioi_ranks: Ranks, expect: Expect) -> None:
     """Heads 5.5 and 6.9 are among the strongest induction heads."""
-    expect.note(f"The top five are {ioi_ranks.leaders['induction']}.")
+    expect.note(f"The top induction heads are {ioi_ranks.leaders['induction']}.")
     expect(ioi_ranks.induction).at_most(5)
 
 
@@ -38,7 +38,7 @@ def test_the_induction_heads(ioi_ranks: Ranks, expect: Expect) -> None:
 )
 def test_the_duplicate_heads(ioi_ranks: Ranks, expect: Expect) -> None:
     """Heads 3.0 and 0.1 are among the strongest duplicate-token heads."""
-    expect.note(f"The top five are {ioi_ranks.leaders['duplicate']}.")
+    expect.note(f"The top duplicate-token heads are {ioi_ranks.leaders['duplicate']}.")
     expect(ioi_ranks.duplicate).at_most(3)
 
 
@@ -51,5 +51,5 @@ def test_the_duplicate_heads(ioi_ranks: Ranks, expect: Expect) -> None:
 )
 def test_the_previous_heads(ioi_ranks: Ranks, expect: Expect) -> None:
     """Heads 4.11 and 2.2 are the strongest previous-token heads."""
-    expect.note(f"The top five are {ioi_ranks.leaders['previous']}.")
+    expect.note(f"The top previous-token heads are {ioi_ranks.leaders['previous']}.")
     expect(ioi_ranks.previous).at_most(2)

@@ -11,6 +11,7 @@ from mechkit.plugin.expect import Evidence, Expect, RuleNotMet
 from tests.harness import ROOT
 
 SHIFT = 10.0
+CIRCUITS = ("ioi", "greater-than", "copy-suppression")
 UNDRAWN = "-p", "tests.plugin.undrawn"
 # The fixtures that only decide whether a claim applies, as they are when it does.
 _CONDITIONS = {"gemma3_34": None, "whole_pool": None}
@@ -36,6 +37,8 @@ def _claims():
 
 
 CLAIMS = {claim.id: (claim, function) for claim, function in _claims()}
+USUAL_CLAIMS = {id: each for id, each in CLAIMS.items() if each[0].group not in CIRCUITS}
+"""Those that run without being named."""
 
 
 def arguments(claim_id):

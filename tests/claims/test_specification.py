@@ -10,11 +10,9 @@ import claims.framing.theses
 import claims.steering.theses  # noqa: F401 - They declare the theses.
 from mechkit.plugin.thesis import theses_about
 from tests.claims.judging import CLAIMS as EVERY_CLAIM
+from tests.claims.judging import USUAL_CLAIMS as CLAIMS
 from tests.claims.judging import arguments
 
-CLAIMS = {
-    name: each for name, each in EVERY_CLAIM.items() if each[0].group in ("framing", "steering", "controls")
-}
 THESES = {thesis.id: thesis for thesis in theses_about(CLAIMS)}
 # By the claim that meets each, and the bound that its interval must clear.
 GATES = {

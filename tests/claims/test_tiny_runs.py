@@ -8,7 +8,7 @@ import re
 import pytest
 
 from tests import harness
-from tests.claims.judging import CLAIMS, UNDRAWN
+from tests.claims.judging import CLAIMS, UNDRAWN, USUAL_CLAIMS
 from tests.fixtures import material
 from tests.tiny import save_tiny
 
@@ -64,7 +64,7 @@ def paper(models, tmp_path_factory):
 
 
 def test_the_paper_profile_gives_every_claim_a_row_and_none_an_error(paper):
-    assert set(verdicts(paper)) == set(CLAIMS)
+    assert set(verdicts(paper)) == set(USUAL_CLAIMS)
     assert not [row for row in paper.report["claims"] if row["verdict"] == "error"]
     assert sum("n/a" not in found for found in verdicts(paper).values()) > 40
 
