@@ -28,6 +28,8 @@ def head_weights(engine: Engine, layer: int, head: int, with_gain: bool) -> dict
     architecture, device = engine.architecture, engine.device
     layout, block, width = architecture.layout(layer), architecture.blocks[layer], architecture.shape.width
     readers = [block.get_submodule(path) for path in layout.readers]
+    if not readers:
+        raise NotApplicable(f"in layer {layer}, no one module holds attention's projections")
     maps = [architecture.linear_map(reader, width) for reader in readers]
     sizes = [len(weight) for weight, _ in maps]
     weight = torch.cat([weight for weight, _ in maps])

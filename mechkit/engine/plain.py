@@ -97,7 +97,7 @@ class PlainEngine(Engine):
         The positions are `at`, or else the last prompt token and `then`.
         """
         total, seen = len(prompt + then), {}
-        # From the end, as the unembedding is given only the last tokens.
+        # From the end, as the unembedding, and Gemma-4's upper blocks, get only the tokens that are kept.
         read = [position - total for position in (range(len(prompt) - 1, total) if at is None else at)]
 
         def visit(site: Site, x: Tensor) -> Tensor:
@@ -105,16 +105,19 @@ class PlainEngine(Engine):
             own = x[..., : len(prompt)] if site.kind == "pattern" else x
             for edit in variant:
                 if edit.where == site:
-                    span = _span(edit, number, len(prompt))
+                    span = _span(edit, number, len(prompt) - (total - len(x)))
                     own[span] = edit.apply(own[span].float(), number).to(x.dtype)
             if site in sites:
                 seen[site] = own[read].to(self.device)
             return x
 
         ids, architecture = torch.tensor([prompt + then], device=self.device), self.architecture
-        options = {"logits_to_keep": -min(read)} if architecture.takes("logits_to_keep") else {}
         visited = {*sites, *(edit.where for edit in variant)}
         hooked = [site for site in visited if site.kind not in IN_ATTENTION]
+        needs_all = len(hooked) < len(visited) or any(edit.at != -1 for edit in variant)
+        options = (
+            {"logits_to_keep": -min(read)} if architecture.takes("logits_to_keep") and not needs_all else {}
+        )
         inside = visiting_attention(architecture, visit) if len(hooked) < len(visited) else nullcontext()
         try:
             with visiting(architecture, hooked, visit), inside:

@@ -107,6 +107,7 @@ class _Trial:
         """Measure their widths, or refuse them, by a pass with attention written out."""
         architecture, (ids, _) = self._plain.architecture, self._prompts
         layouts = [architecture.layout(layer) for layer in range(len(architecture.blocks))]
+        tokens = len(ids + self._then)
         shapes: dict[Site, list[torch.Size]] = defaultdict(list)
 
         def note(site: Site, x: Tensor) -> Tensor:
@@ -116,15 +117,15 @@ class _Trial:
         reason = "its attention is not transformers' shared one"
         try:
             with visiting_attention(architecture, note):
-                _, seen = self._plain.forward(ids, self._then, (), 0, [self._final])
-            self._require(seen[self._final], self._truth[:2], "attention written out")
+                _, seen = self._plain.forward(ids, self._then, (), 0, [self._final], range(tokens))
+            self._require(seen[self._final][-2:], self._truth[:2], "attention written out")
         except Exception as error:
             if is_out_of_memory(error):
                 raise
             reason = str(error) if isinstance(error, Unsuited) else reason
             shapes.clear()
         for layer, layout in enumerate(layouts):
-            if [shape[1] for shape in shapes[Site("pattern", layer)]] == [layout.heads]:
+            if shapes[Site("pattern", layer)] == [(tokens, layout.heads, tokens)]:
                 layout.widths |= {kind: shapes[Site(kind, layer)][0][-1] for kind in IN_ATTENTION[:3]}
             else:
                 layout.refuse(IN_ATTENTION, reason if layout.heads else layout.refusals.get("heads", reason))

@@ -59,10 +59,11 @@ class Architecture:
         blocks = model.get_submodule(stacks[0])
         layouts = {block: layout_of(calls.get(block), flow, shape.width) for block in blocks}
         embedding = calls.get(model.get_input_embeddings())
-        if embedding and embedding.output is not None and flow.times_called[embedding.module] == 1:
-            layouts[blocks[0]].widths["embed"] = embedding.output.shape[-1]
+        embedded = embedding.output if embedding and flow.times_called[embedding.module] == 1 else None
+        if embedded is not None and embedded.shape[:-1] == ids.shape:
+            layouts[blocks[0]].widths["embed"] = embedded.shape[-1]
         else:
-            layouts[blocks[0]].refuse(("embed",), "its embedding does not run exactly once on a text")
+            layouts[blocks[0]].refuse(("embed",), "its embedding does not run once on each token and no more")
         streams = [calls[block] if "resid_post" in layouts[block].points else None for block in blocks]
         pairs = itertools.pairwise(streams)
         is_chain = all(streams) and all(a and b and ratio(a.made, b.given) == 1 for a, b in pairs)

@@ -15,7 +15,7 @@ _BLOCKS = r"(?!.*(vision|visual|image|audio)).*\.(layers?|h|blocks)"
 _MIXERS = """self_attn attn attention self_attention linear_attn mamba conv temporal_block
     multi_head_attention norm_attn_norm.attn mamba_decoder.mamba mlstm_layer"""
 _PROJECTIONS = "o_proj c_proj dense out_proj Wo"
-_DOWN = "down_proj c_proj dense_4h_to_h fc2 fc_out w2 output_linear proj_down Wo"
+_DOWN = "down_proj c_proj dense_4h_to_h fc2 fc_out w2 output_linear proj_down Wo 2"
 _MLPS = "mlp feed_forward block_sparse_moe shared_mlp ffn fc2 moe mlp_block"
 _GIVEN = ("query", "key", "value")
 # These modules add the stream themselves, or have a name that says nothing.
@@ -108,6 +108,9 @@ class ByHand:
                 given[kind] = rows.unflatten(1, (heads, -1)).transpose(0, 1)[None]
             with mock.patch.object(module, "num_key_value_groups", 1, create=True):
                 output, weights = eager(module, *given.values(), *args[3:], **kwargs)
+            if kind == "pattern" and hasattr(module, "sinks"):  # Granite takes their share off the output.
+                mixed = weights @ given["value"]
+                weights = weights * (output.transpose(1, 2).norm(dim=-1) / mixed.norm(dim=-1))[..., None]
             if kind == "pattern":
                 change(weights[0].transpose(0, 1))
             return output, weights

@@ -21,6 +21,7 @@ KINDS = {
     "granite": ("multipliers", ""),
     "olmo2": ("norms after the modules alone", ""),
     "gemma4_text+experts": ("heads of two sizes, a window, and an MLP of two branches", "neurons"),
+    "gemma4_text+shared_keys": ("upper blocks that skip most tokens", ""),
     "gpt_oss": ("attention sinks, and experts", "neurons"),
     "deepseek_v3": ("latent attention", "neurons head_weights"),
     "bloom": ("modules that add the stream themselves", OF_HEADS),
