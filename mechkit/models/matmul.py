@@ -7,12 +7,13 @@ and does the same fp32 arithmetic. `MECHKIT_ONEDNN=0` turns this off.
 import contextlib
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers.activations import NewGELUActivation
 
 from mechkit.models.precision import as_linear, is_plain
 
@@ -63,21 +64,24 @@ class Product:
         return product[:rows].view(*x.shape[:-1], len(self._weight))
 
 
-def accelerable(module: nn.Module) -> dict[nn.Module, Product]:
+def accelerable(module: nn.Module) -> dict[nn.Module, Callable[[Tensor], Tensor]]:
     """The layers that `accelerated` helps. One that accelerate manages keeps its own `forward`."""
     plain: list[Any] = [
         layer for layer in module.modules() if is_plain(layer) and "forward" not in vars(layer)
     ]
     layers = [layer for layer in plain if _suits_onednn(layer.weight)]
     total = sum(layer.weight.nbytes for layer in layers)
-    return {layer: Product(as_linear(layer, layer.weight), layer.bias, among=total) for layer in layers}
+    products = {layer: Product(as_linear(layer, layer.weight), layer.bias, among=total) for layer in layers}
+    # GPT-2 spells this function out in eight passes over its input.
+    spelt_out = [each for each in module.modules() if layers and type(each) is NewGELUActivation]
+    return {**products, **dict.fromkeys(spelt_out, functools.partial(functional.gelu, approximate="tanh"))}
 
 
 @contextlib.contextmanager
-def accelerated(layers: Mapping[nn.Module, Product]) -> Iterator[None]:
+def accelerated(layers: Mapping[nn.Module, Callable[[Tensor], Tensor]]) -> Iterator[None]:
     try:
-        for layer, product in layers.items():
-            vars(layer)["forward"] = product
+        for layer, forward in layers.items():
+            vars(layer)["forward"] = forward
         yield
     finally:
         for layer in layers:

@@ -4,7 +4,6 @@ Tokens are ranked before the scale and the cap. These keep the order, but round 
 """
 
 import copy
-import math
 from collections.abc import Sequence
 
 import torch
@@ -18,6 +17,7 @@ _LOGITS_AT_ONCE = {"cuda": 2**28}
 _LOGITS_AT_ONCE_ELSEWHERE = 15 * 2**19
 # The first tokens of a vocabulary are its commonest, and so the likeliest to beat a target.
 _TOKENS_PER_RIVAL = 32
+_BLOCK = 128
 
 
 class Readout:
@@ -147,10 +147,12 @@ def divergence(first: Tensor, second: Tensor) -> Tensor:
 
 def _largest(logits: Tensor) -> tuple[Tensor, Tensor]:
     """`logits.max(-1)` of [rows, vocabulary]. On a CPU, only a maximum without its place is vectorised."""
-    blocks = logits.unflatten(1, (-1, math.gcd(logits.shape[1], 128)))
-    largest, block = blocks.amax(-1).max(-1)
-    within = blocks[torch.arange(len(blocks), device=blocks.device), block].argmax(-1)
-    return largest, block * blocks.shape[-1] + within
+    whole = logits.shape[1] // _BLOCK * _BLOCK
+    pieces = logits[:, :whole].unflatten(1, (whole // _BLOCK, _BLOCK)).amax(-1), logits[:, whole:]
+    largest, place = torch.cat(pieces, dim=1).max(-1)
+    first = torch.where(place < whole // _BLOCK, place * _BLOCK, place + whole - whole // _BLOCK)
+    columns = (first[:, None] + torch.arange(_BLOCK, device=first.device)).clamp_max(logits.shape[1] - 1)
+    return largest, first + logits.gather(1, columns).argmax(-1)
 
 
 def fp32_copy(architecture: Architecture, norm: nn.Module) -> nn.Module:
