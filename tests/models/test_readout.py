@@ -55,7 +55,7 @@ def test_only_a_close_call_needs_the_whole_vocabulary(monkeypatch):
     assert read == [3]
 
 
-@pytest.mark.parametrize("vocabulary", [7, 96, 512])
+@pytest.mark.parametrize("vocabulary", [7, 96, 383, 512])
 def test_greedy_takes_the_first_of_the_likeliest_tokens_and_flags_a_nan(vocabulary):
     generator = torch.Generator().manual_seed(0)
     weight = torch.randint(-1, 2, (vocabulary, 6), generator=generator).float()
