@@ -26,11 +26,11 @@ class Lens:
         """[..., answers], for one-token answers. Without any, [..., vocabulary]: uncached, with gradients."""
         if answers is None:
             return self._subject._readout.logits(self._checked(residuals))
-        return self._read("token_logits", residuals, self._subject._single_tokens(answers))
+        return self._read("token_logits", residuals, self._subject._tokenised.single_tokens(answers))
 
     def log_probs(self, residuals: Tensor, answers: Sequence[Text | int]) -> Tensor:
         """[..., answers], for one-token answers."""
-        return self._read("log_probs", residuals, self._subject._single_tokens(answers))
+        return self._read("log_probs", residuals, self._subject._tokenised.single_tokens(answers))
 
     def top(self, residuals: Tensor, k: int = 10) -> Tensor:
         """[..., k]: the ids of the likeliest tokens."""

@@ -15,11 +15,9 @@ from mechkit.models.tokens import Ids
 from mechkit.subject.arguments import (
     Text,
     as_answers,
-    as_ids,
     as_index,
     as_length,
     as_list,
-    as_pair,
     as_variant,
     as_variants,
     as_words,
@@ -30,6 +28,7 @@ from mechkit.subject.backing import Backing
 from mechkit.subject.lens import Lens
 from mechkit.subject.parts import as_parts, as_senders, check_head
 from mechkit.subject.quiz import Quiz
+from mechkit.subject.tokenised import Tokenised
 from mechkit.subject.words import word_position
 
 if TYPE_CHECKING:
@@ -90,6 +89,10 @@ class Subject(Backing):
     # Text.
 
     @property
+    def _tokenised(self) -> Tokenised:
+        return Tokenised(self)
+
+    @property
     def has_chat_template(self) -> bool:
         return self._tokens.has_chat_template
 
@@ -128,7 +131,7 @@ class Subject(Backing):
         Where a prompt holds its word more than once, `occurrence` chooses: 0 is the first and -1 the last.
         """
         ids, which = (
-            self._prompts(prompts),
+            self._tokenised.prompts(prompts),
             None if occurrence is None else as_index(occurrence, "occurrence"),
         )
         if token not in ("first", "last"):
@@ -168,7 +171,12 @@ class Subject(Backing):
             raise InputError("layers is empty; name at least one")
         wanted = sorted({site for group in groups.values() for site in group})
         check_sites(wanted, self.shape.layers)
-        ids, variant, keep, at = self._prompts(prompts), as_variant(edits), bool(keep_prefix), as_at(at, "at")
+        ids, variant, keep, at = (
+            self._tokenised.prompts(prompts),
+            as_variant(edits),
+            bool(keep_prefix),
+            as_at(at, "at"),
+        )
         places = positions_in(at, lengths := list(map(len, ids)), "at")
         if at == "all":
             one_length(lengths, 'at="all"')
@@ -198,21 +206,23 @@ class Subject(Backing):
         `answers` holds one pair for all prompts, or one for each; write a leading space where there is one.
         Answers of several tokens are compared by their summed log-probabilities.
         """
-        ids = self._prompts(prompts)
-        return self._measured("logit_gaps", ids, self._pairs(answers, len(ids)), as_variants(variants))
+        ids = self._tokenised.prompts(prompts)
+        return self._measured(
+            "logit_gaps", ids, self._tokenised.pairs(answers, len(ids)), as_variants(variants)
+        )
 
     def log_probs(
         self, prompts: Sequence[Text], answers: Sequence[Text], variants: Sequence[Variant] = ((),)
     ) -> Tensor:
         """[prompts, variants, answers]: the log-probability that each whole answer comes next."""
-        wanted = [self._answer(answer) for answer in as_answers(answers)]
-        return self._measured("log_probs", self._prompts(prompts), wanted, as_variants(variants))
+        wanted = [self._tokenised.answer(answer) for answer in as_answers(answers)]
+        return self._measured("log_probs", self._tokenised.prompts(prompts), wanted, as_variants(variants))
 
     def loss(
         self, prompts: Sequence[Text], variants: Sequence[Variant] = ((),), *, start: int | Sequence[int] = 1
     ) -> Tensor:
         """[prompts, variants]: the mean cross-entropy, in nats, of each prompt's tokens from `start` on."""
-        ids, variants = self._prompts(prompts), as_variants(variants)
+        ids, variants = self._tokenised.prompts(prompts), as_variants(variants)
         if any(edit.at == -1 for variant in variants for edit in variant):
             raise InputError(
                 'an edit at the last token changes no prediction in the prompt; give it at="all"'
@@ -221,7 +231,7 @@ class Subject(Backing):
 
     def kl(self, prompts: Sequence[Text], variants: Sequence[Variant], *, at: At = -1) -> Tensor:
         """[prompts, variants]: KL(clean ‖ edited) of the next token, in nats. For `at="all"`, its mean."""
-        ids = self._prompts(prompts)
+        ids = self._tokenised.prompts(prompts)
         places = positions_in(as_at(at, "at"), list(map(len, ids)), "at")
         return self._measured("kl", ids, as_variants(variants), list(map(tuple, places)))
 
@@ -248,8 +258,8 @@ class Subject(Backing):
         import torch
 
         ids, other, at, heads = (
-            self._prompts(prompts),
-            self._prompts(corrupt),
+            self._tokenised.prompts(prompts),
+            self._tokenised.prompts(corrupt),
             as_at(at, "at"),
             self.heads_by_layer,
         )
@@ -257,9 +267,9 @@ class Subject(Backing):
         if score not in ("logit_gaps", "log_probs"):
             raise InputError(f'score is {score!r:.40}; give "logit_gaps" or "log_probs"')
         wanted = (
-            self._pairs(answers, len(ids))
+            self._tokenised.pairs(answers, len(ids))
             if score == "logit_gaps"
-            else list(map(self._answer, as_answers(answers)))
+            else list(map(self._tokenised.answer, as_answers(answers)))
         )
         sending = as_senders(senders, heads)
         route = sending, as_parts(receivers, "receivers", heads), as_parts(hold, "hold", heads)
@@ -278,7 +288,7 @@ class Subject(Backing):
     ) -> list[list[str]]:
         """[prompts][variants]: greedy continuations, each up to a stop token, which is left out."""
         ids = self._measured(
-            "generate", self._prompts(prompts), as_variants(variants), as_length(max_new_tokens)
+            "generate", self._tokenised.prompts(prompts), as_variants(variants), as_length(max_new_tokens)
         )
         return [self._tokens.decode([[t for t in each if t >= 0] for each in row]) for row in ids.tolist()]
 
@@ -287,7 +297,7 @@ class Subject(Backing):
 
         It is faster than `generate`: quizzes share their steps, and each stops once its outcome is sure.
         """
-        checked = [self._quiz(quiz) for quiz in as_list(quizzes, "quizzes")]
+        checked = [self._tokenised.quiz(quiz) for quiz in as_list(quizzes, "quizzes")]
 
         def compute() -> dict[str, Tensor]:
             from mechkit.engine.measures import outcomes
@@ -316,7 +326,11 @@ class Subject(Backing):
         Where a layer has fewer heads than others, or no attention, the rest of its row is 0. `at="all"` gives
         [prompts, layers, tokens, heads].
         """
-        ids, direction, edits = self._prompts(prompts), as_tensor(direction, "direction"), as_variant(edits)
+        ids, direction, edits = (
+            self._tokenised.prompts(prompts),
+            as_tensor(direction, "direction"),
+            as_variant(edits),
+        )
         if tuple(direction.shape) not in ((self.shape.width,), (len(ids), self.shape.width)):
             raise InputError(f"direction is {list(direction.shape)}; expected [width] or [prompts, width]")
         at, post_norm = as_at(at, "at"), bool(post_norm)
@@ -344,7 +358,7 @@ class Subject(Backing):
 
         `norm_gain` multiplies it by the final norm's gain, as direct logit attribution needs.
         """
-        tokens = self._single_tokens(answers)
+        tokens = self._tokenised.single_tokens(answers)
         found = self._cached(
             "unembedding", lambda: {"rows": self._readout.rows(tokens), "gain": self._readout.gain()}, tokens
         )
@@ -371,49 +385,4 @@ class Subject(Backing):
 
     def embedding(self, answers: Sequence[Text | int]) -> Tensor:
         """[answers, width]: each one-token answer as it enters the first block, without a position."""
-        return self._measured("embedding", self._single_tokens(answers))
-
-    # Arguments.
-
-    def _prompts(self, prompts: Sequence[Text]) -> list[Ids]:
-        return [self.encode(str(p)) if isinstance(p, str) else as_ids(p) for p in as_list(prompts, "prompts")]
-
-    def _pairs(self, answers: Sequence[tuple[Text, Text]], prompts: int) -> list[tuple[Ids, ...]]:
-        pairs = [tuple(map(self._answer, as_pair(pair))) for pair in as_list(answers, "answers")]
-        if not pairs or len(pairs) not in (1, prompts):
-            raise InputError(f"there are {prompts} prompts and {len(pairs)} pairs of answers")
-        return pairs
-
-    def _answer(self, answer: Text) -> Ids:
-        ids = self.encode_answer(answer) if isinstance(answer, str) else as_indices(answer, "an answer")
-        if isinstance(answer, str) and max(ids) >= self.shape.vocabulary:
-            raise InputError(
-                f"the answer {answer!r} holds a token outside the model's vocabulary of "
-                f"{self.shape.vocabulary}; resize the model's embeddings to its tokenizer, or choose another"
-            )
-        if not ids or min(ids) < 0 or max(ids) >= self.shape.vocabulary:
-            raise InputError(
-                f"an answer is {list(ids)}; give token ids from 0 to {self.shape.vocabulary - 1}"
-            )
-        return ids
-
-    def _single_tokens(self, answers: Sequence[Text | int]) -> list[int]:
-        found = [(answer, self._answer(answer)) for answer in as_answers(answers)]
-        for answer, ids in found:
-            if len(ids) != 1:
-                raise InputError(
-                    f"{answer!r} is {len(ids)} tokens for {self.name}; choose a one-token answer"
-                )
-        return [token for _, (token,) in found]
-
-    def _quiz(self, quiz: Quiz) -> Quiz:
-        if not isinstance(quiz, Quiz):
-            raise InputError("solves takes a list of Quiz; put a single one in brackets")
-        prompts, expected = self._prompts(quiz.prompts), as_list(quiz.expected, "a quiz's expected answers")
-        if len(expected) != len(prompts) or not all(isinstance(each, Expected) for each in expected):
-            raise InputError(f"a quiz needs one Expected for each of its {len(prompts)} prompts")
-        for texts in (each.answers for each in expected):
-            # A lone text would be found by any of its letters, and an empty one anywhere.
-            if not (isinstance(texts, tuple) and texts and all(t and isinstance(t, str) for t in texts)):
-                raise InputError(f'Expected({texts!r:.40}) needs a tuple of texts, such as ("Paris",)')
-        return Quiz(prompts, expected, as_variants(quiz.variants), as_length(quiz.max_new_tokens))
+        return self._measured("embedding", self._tokenised.single_tokens(answers))

@@ -119,6 +119,33 @@ def test_a_subject_takes_edits_from_the_host_in_float64(kind, gemma, tmp_path):
         assert {x.device.type for x in found} == {kind}
 
 
+@pytest.mark.parametrize("taken", [False, True])
+def test_any_token_is_read_and_edited_on_the_device(kind, gemma, tmp_path, taken):
+    vector, prompts = torch.ones(32, dtype=torch.float64) / 32**0.5, [(20, 21, 22), (30, 31, 32)]
+    edits = [
+        mechkit.ProjectOut("embed", vector, at="all"),
+        mechkit.Replace("pattern.1", np.ones((8, 3)) / 3, at=[0, 1]),
+        mechkit.AblateHeads("key.2", [0], torch.zeros(2, 3, 8, 16), at="all"),
+        mechkit.Apply("neurons.1", lambda x: x.tanh(), at=1),
+    ]
+    with pretend(kind):
+        subject = on_device(gemma, kind, tmp_path)
+        assert not taken or subject.model
+        found = [
+            *subject.activations(prompts, ["pattern", "query.1", "embed"], edits, at="all").values(),
+            subject.head_projections(prompts, vector, at="all"),
+            subject.loss(prompts, [edits]),
+            subject.kl(prompts, [edits], at="all"),
+            subject.path_patch(prompts, prompts[::-1], [(" Yes", " No")], senders=["heads.0.1"], at=1),
+            subject.path_patch(
+                prompts, prompts[::-1], [(" Yes", " No")], senders="mlp_out", receivers=["key.3"]
+            ),
+            *subject.head_weights(1, 2, norm_gain=True).values(),
+        ]
+        assert len(subject.generate(prompts, [edits], max_new_tokens=3)) == 2
+        assert {x.device.type for x in found} == {kind}
+
+
 def test_a_taken_model_and_numpy_arrays_run_on_the_device(kind, gemma, tmp_path):
     vector, prompts = np.ones(32) / 32**0.5, ["red cat", "the blue dog"]
     edits = [mechkit.Add("resid_post.0", vector, np.float64(9)), mechkit.ProjectOut("mlp_out.1", vector)]
