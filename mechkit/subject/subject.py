@@ -165,6 +165,7 @@ class Subject(Backing):
         if isinstance(sites, str | Site):
             raise InputError(f"sites is a list; write [{sites!r}]")
         numbers = range(self.shape.layers) if layers is None else as_indices(layers, "layers")
+        sites = list(sites)
         whole = {s for s in sites if s in KINDS and s != "embed"}
         groups = {s: [Site(str(s), n) for n in numbers] if s in whole else [parse_site(s)] for s in sites}
         if not all(groups.values()):

@@ -41,7 +41,8 @@ class Tokenised:
         if isinstance(answer, str) and max(ids) >= self._subject.shape.vocabulary:
             raise InputError(
                 f"the answer {answer!r} holds a token outside the model's vocabulary of "
-                f"{self._subject.shape.vocabulary}; resize the model's embeddings to its tokenizer, or choose another"
+                f"{self._subject.shape.vocabulary}; "
+                "resize the model's embeddings to its tokenizer, or choose another"
             )
         if not ids or min(ids) < 0 or max(ids) >= self._subject.shape.vocabulary:
             raise InputError(
