@@ -16,7 +16,9 @@ from transformers import AttentionInterface, AttentionMaskInterface
 
 IMPLEMENTATION = "mechkit_shared_prefix"
 # These change nothing in a model that is only evaluated, or say what the mask says too.
-_HARMLESS = frozenset({"dropout", "position_ids", "cache_position", "sliding_window", "is_causal"})
+_HARMLESS = frozenset(
+    {"dropout", "position_ids", "cache_position", "sliding_window", "is_causal", "logits_to_keep"}
+)
 _FAR = 2**20
 
 

@@ -1,5 +1,6 @@
 """The generated part of `docs/families.md`."""
 
+import re
 from collections import Counter
 
 import transformers
@@ -64,8 +65,9 @@ def _cells(outcome):
     if outcome.state == "not shrunk":
         return outcome.state, ""
     if outcome.state != "right":
-        return f"{outcome.state}: {outcome.detail.replace(outcome.family, 'it').partition(';')[0]}", ""
+        return f"{outcome.state}: {outcome.detail.partition(';')[0]}", ""
     reasons = {}
     for what, why in outcome.lacks.items():
         reasons.setdefault(why, []).append(what if what == "lens" else f"`{what}`")
-    return outcome.detail, "; ".join(f"{', '.join(whats)}: {why}" for why, whats in reasons.items())
+    path = re.sub(r" by [\d.e+-]+", "", outcome.detail)  # Which would differ between machines.
+    return path, "; ".join(f"{', '.join(whats)}: {why}" for why, whats in reasons.items())
