@@ -67,7 +67,7 @@ def test_the_wheel_holds_the_suite_its_data_and_the_templates_and_no_litter(whee
         ]
         return {path.as_posix() for path in paths if "__pycache__" not in path.parts}
 
-    suite = files("conftest.py", "claims/**/*", "fixtures/**/*", "reports/baselines/default.json")
+    suite = files("conftest.py", "claims/**/*", "fixtures/**/*", "reports/baselines/*.json")
     assert held == files("mechkit/**/*") | {f"mechkit/_suite/{name}" for name in suite}
     assert "mechkit/_suite/fixtures/steering/data/pairs.csv" in held
 

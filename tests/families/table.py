@@ -43,7 +43,7 @@ def listed():
     """Each family on the page, and its path or state."""
     rows = (
         line.strip("| ").split(" | ")
-        for line in PAGE.read_text().partition("|---|---|---|\n")[2].splitlines()
+        for line in PAGE.read_text().rpartition("|---|---|---|\n")[2].splitlines()
     )
     return {family: row[1].split(",")[0].split(":")[0] for row in rows for family in row[0].split(", ")}
 
