@@ -29,8 +29,6 @@ LAYERS = {name: set() for name in (*SHARED, "inputs", "store", "methods")} | {
     "cli": {"plugin", "papers", "report", "store"},
 }
 THINGS = r"framing|steer|triplet|\bsand\b|moral|sympathetic|condemning|function.vector"
-# There these words are the `model_type` of an architecture.
-ARCHITECTURES = "mechkit/models/architecture.py"
 
 
 @functools.cache
@@ -88,7 +86,7 @@ def test_nothing_in_mechkit_names_a_paper_or_its_things():
         if file.is_file() and "__pycache__" not in file.parts:
             name, text = file.relative_to(ROOT).as_posix(), file.read_text("utf-8")
             named += [(name, word) for word in re.findall(words, f"{name} {text}", re.IGNORECASE)]
-            named += [(name, word) for word in re.findall(families, text) if name != ARCHITECTURES]
+            named += [(name, word) for word in re.findall(families, text)]
     assert named == []
 
 
@@ -136,7 +134,7 @@ def test_claims_hold_rules_only():
 
 def test_collecting_the_claims_imports_no_torch():
     code = (
-        "import sys, fixtures.framing.plugin, fixtures.steering.plugin; from mechkit.cli import packaged\n"
+        f"import sys, {', '.join(plugin.__name__ for plugin in PLUGINS)}; from mechkit.cli import packaged\n"
         "packaged.claims(); print(*{'torch', 'transformers'} & set(sys.modules), end='none')"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "none"

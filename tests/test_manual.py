@@ -71,6 +71,14 @@ def test_every_example_reaches_verdicts_without_an_error(page, folder):
             assert outcome.code == ("fails" in verdicts), (words, outcome)
 
 
+def test_the_intervention_examples_are_short_and_run(folder):
+    assert [len(text.splitlines()) < 40 for _, text in blocks("interventions.md")] == [True] * 3
+    ((_, outcome),) = run_page("interventions.md", folder)
+    assert (outcome.code, "2 passed" in outcome.output, " becomes " in outcome.output) == (0, True, True), (
+        outcome
+    )
+
+
 def test_the_guard_examples_are_green_and_their_report_can_be_read(folder, monkeypatch, capsys):
     try:
         outcomes = [outcome for _, outcome in run_page("guarding.md", folder)]

@@ -11,7 +11,8 @@ from mechkit.plugin.options import OPTIONS, argparse_settings, as_words
 _EXAMPLES = """\
 examples:
   mechkit audit Qwen/Qwen2.5-3B-Instruct --base Qwen/Qwen2.5-3B
-  mechkit audit run/step-100 run/step-200 --base run/start      a series
+  mechkit audit run/step-* --base run/start                     a series, by number
+  mechkit audit trainer-output/ --base my-base                  each checkpoint-N in it
   mechkit audit my-lora                                         its base is in its config
   mechkit audit my-model --suite my-claims/                     a folder of your own claims
   mechkit audit my-model --save baseline.json                   then --compare baseline.json
@@ -23,7 +24,7 @@ pyproject.toml. All others go to pytest; write their values with =."""
 # pytest's options whose value, as a word of its own, must not be taken for a model.
 _WITH_VALUE = {
     "-k": ("EXPRESSION", "only the claims or checkpoints that match; `mechkit list` shows the ids"),
-    "-m": ("EXPRESSION", "a paper's name, controls, or a family of the papers' checkpoints"),
+    "-m": ("EXPRESSION", "a paper's name or group, controls, or a family of the papers' checkpoints"),
     "-n": ("N", "use N workers, each with one checkpoint at a time"),
     "--junitxml": ("FILE", "also write value, rule and verdict as JUnit XML"),
 }
@@ -47,7 +48,7 @@ def add_commands(commands: Any, of_papers: Iterable[Option] = ()) -> None:
         "models",
         nargs="*",
         metavar="MODEL",
-        help="a hub id, ID@REV, or the folder of a model or LoRA adapter (default: a small stand-in pair)",
+        help="a hub id, ID@REV, or the folder of a model, adapter or training run (default: a stand-in pair)",
     )
     add_suite(parser)
     add_options(parser, [*OPTIONS, *of_papers])

@@ -1,4 +1,4 @@
-"""The keys and values of everything before each prompt's last token, which no edit can change.
+"""The keys and values of everything before each prompt's last token, which no edit at that token can change.
 
 Prompts that begin alike share those tokens: the batch is a tree, and each node runs once.
 """
@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from mechkit.engine.blocks import AttentionInputs, Blocks, Stream
+from mechkit.engine.attention import AttentionInputs
+from mechkit.engine.blocks import Blocks, Stream
+from mechkit.engine.masked_attention import gathered, mixed, visible_from
 from mechkit.models.tokens import Ids
 
 
@@ -25,10 +27,6 @@ class Prefix:
     paths: Tensor
     """[prompts, longest prefix]: the node at each position. Past a prompt's end it is 0."""
 
-    @property
-    def nbytes(self) -> int:
-        return sum(tensor.nbytes for tensor in self.keys + self.values)
-
 
 class _KeysSeen(Exception):
     """Nothing reads the last block's output at these positions, so that block stops early."""
@@ -39,15 +37,16 @@ class Prefill:
 
     def __init__(self, blocks: Blocks, prompts: Sequence[Ids], depth: int) -> None:
         architecture, self._blocks, self._depth = blocks.architecture, blocks, depth
-        tokens, self._places, paths = (torch.as_tensor(x, device=architecture.device) for x in _tree(prompts))
-        self._hidden = architecture.embed(tokens)
-        self._rotary = architecture.rotary(self._hidden, self._places % paths.shape[1])
+        # A one-token prompt has no prefix; its own token stands in, and is masked out later.
+        nodes = tree([prompt[:-1] or prompt for prompt in prompts])
+        tokens, self._places, paths = (torch.as_tensor(x, device=architecture.device) for x in nodes)
+        self._hidden, self._extras = blocks.embed(tokens, self._places % paths.shape[1])
         self.prefix = Prefix([], [], paths)
 
     def advance(self, *others: Stream) -> list[Tensor]:
         """Run the next block. Returns its output for `others`, which may attend to that block's prefix."""
         layer = len(self.prefix.keys)
-        own = Stream(self._hidden, self._rotary[layer], self._attend)
+        own = Stream(self._hidden, self._extras[layer], self._attend)
         if layer < self._depth - 1:
             *outputs, self._hidden = self._blocks.run(layer, *others, own)
             return outputs
@@ -69,16 +68,9 @@ class Prefill:
         return _causal_attention(inputs, paths).flatten(0, 1).index_select(0, places)
 
 
-def _along_paths(nodes: Tensor, paths: Tensor) -> Tensor:
-    """[nodes, heads, head size] to [prompts, heads, positions, head size]."""
-    return nodes.index_select(0, paths.flatten()).unflatten(0, paths.shape).transpose(1, 2)
-
-
-def _tree(prompts: Sequence[Ids]) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+def tree(prefixes: Sequence[Ids]) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
     """Each node's token, its first place in the flattened paths, and the paths."""
-    # A one-token prompt has no prefix; its own token stands in, and is masked out later.
-    prefixes = [prompt[:-1] or prompt for prompt in prompts]
-    paths = np.zeros((len(prompts), max(map(len, prefixes))), dtype=np.int64)
+    paths = np.zeros((len(prefixes), max(map(len, prefixes))), dtype=np.int64)
     nodes: dict[tuple[int, int], int] = {}
     places: list[int] = []
     for row, prefix in enumerate(prefixes):
@@ -94,22 +86,11 @@ def _tree(prompts: Sequence[Ids]) -> tuple[NDArray[np.int64], NDArray[np.int64],
 
 def _causal_attention(inputs: AttentionInputs, paths: Tensor) -> Tensor:
     """[prompts, positions, heads, head size]. Padding lies to the right, where causality hides it."""
-    query, key, value = (_along_paths(x, paths) for x in inputs[:3])
+    query, key, value = (gathered(x, paths) for x in inputs[:3])
     length = paths.shape[1]
-    window = inputs.window if inputs.window is not None and inputs.window < length else None
-    if inputs.cap is None and window is None:
-        mixed = functional.scaled_dot_product_attention(
+    if inputs.cap is None and inputs.sinks is None and (inputs.window or length) >= length:
+        return functional.scaled_dot_product_attention(
             query, key, value, is_causal=True, scale=inputs.scale, enable_gqa=True
-        )
-        return mixed.transpose(1, 2)
-
-    visible = torch.ones(length, length, dtype=torch.bool, device=query.device).tril()
-    if window is not None:
-        visible = visible.triu(1 - window)
-    key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], dim=1) for x in (key, value))
-    if inputs.cap is None:
-        mixed = functional.scaled_dot_product_attention(query, key, value, visible, scale=inputs.scale)
-    else:
-        scores = torch.tanh(query @ key.mT * (inputs.scale / inputs.cap)) * inputs.cap
-        mixed = scores.masked_fill(~visible, -torch.inf).softmax(-1, torch.float32).to(value.dtype) @ value
-    return mixed.transpose(1, 2)
+        ).transpose(1, 2)
+    visible = visible_from(torch.arange(length, device=query.device), length, inputs.window)
+    return mixed(inputs, query, key, value, visible).transpose(1, 2)

@@ -4,7 +4,6 @@ Tokens are ranked before the scale and the cap. These keep the order, but round 
 """
 
 import copy
-import math
 from collections.abc import Sequence
 
 import torch
@@ -18,6 +17,7 @@ _LOGITS_AT_ONCE = {"cuda": 2**28}
 _LOGITS_AT_ONCE_ELSEWHERE = 15 * 2**19
 # The first tokens of a vocabulary are its commonest, and so the likeliest to beat a target.
 _TOKENS_PER_RIVAL = 32
+_BLOCK = 128
 
 
 class Readout:
@@ -31,11 +31,12 @@ class Readout:
 
     @classmethod
     def of(cls, architecture: Architecture) -> "Readout":
-        head = architecture.model.get_output_embeddings()
-        bias = None if head.bias is None else architecture.parameter(head, "bias")
+        head, ending = architecture.model.get_output_embeddings(), architecture.ending
+        weight, bias = architecture.linear_map(head, ending.width)
+        known = slice(ending.vocabulary)  # Some models pad their unembedding, and cut the logits.
+        bias = bias[known] if bias is not None else None
         norm = fp32_copy(architecture, architecture.final_norm)
-        weight = architecture.parameter(head, "weight")
-        return cls(norm, weight, bias, architecture.logit_scale, architecture.logit_cap)
+        return cls(norm, weight[known], bias, ending.scale, ending.cap)
 
     @property
     def vocabulary(self) -> int:
@@ -106,6 +107,15 @@ class Readout:
         chosen = [self.logits(piece).log_softmax(-1)[:, list(tokens)] for piece in pieces]
         return torch.cat(chosen).view(*residual.shape[:-1], len(tokens))
 
+    def divergences(self, residual: Tensor) -> Tensor:
+        """[rows, 1 + others, width] to [rows, others]: the KL divergence of each other from the first."""
+        at_once, found = self._rows_at_once(residual.device) // 4, []
+        for rows in residual.split(max(1, at_once // residual.shape[1])):
+            first = self.logits(rows[:, :1]).log_softmax(-1)
+            others = (self.logits(x).log_softmax(-1) for x in rows[:, 1:].split(at_once, dim=1))
+            found.append(torch.cat([divergence(first, other) for other in others], dim=1))
+        return torch.cat(found)
+
     def _raw_logits(self, residual: Tensor) -> Tensor:
         return linear(self.normed(residual).to(self._weight.dtype), self._weight, self._bias)
 
@@ -130,12 +140,19 @@ class Readout:
         return logits if self._cap is None else torch.tanh(logits / self._cap) * self._cap
 
 
+def divergence(first: Tensor, second: Tensor) -> Tensor:
+    """KL(first ‖ second) of log-probabilities [..., vocabulary]."""
+    return (first.exp() * (first - second)).masked_fill(first.isneginf(), 0).sum(-1).clamp_min(0)
+
+
 def _largest(logits: Tensor) -> tuple[Tensor, Tensor]:
     """`logits.max(-1)` of [rows, vocabulary]. On a CPU, only a maximum without its place is vectorised."""
-    blocks = logits.unflatten(1, (-1, math.gcd(logits.shape[1], 128)))
-    largest, block = blocks.amax(-1).max(-1)
-    within = blocks[torch.arange(len(blocks), device=blocks.device), block].argmax(-1)
-    return largest, block * blocks.shape[-1] + within
+    whole = logits.shape[1] // _BLOCK * _BLOCK
+    pieces = logits[:, :whole].unflatten(1, (whole // _BLOCK, _BLOCK)).amax(-1), logits[:, whole:]
+    largest, place = torch.cat(pieces, dim=1).max(-1)
+    first = torch.where(place < whole // _BLOCK, place * _BLOCK, place + whole - whole // _BLOCK)
+    columns = (first[:, None] + torch.arange(_BLOCK, device=first.device)).clamp_max(logits.shape[1] - 1)
+    return largest, first + logits.gather(1, columns).argmax(-1)
 
 
 def fp32_copy(architecture: Architecture, norm: nn.Module) -> nn.Module:

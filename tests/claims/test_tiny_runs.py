@@ -8,7 +8,7 @@ import re
 import pytest
 
 from tests import harness
-from tests.claims.judging import CLAIMS, UNDRAWN
+from tests.claims.judging import CLAIMS, UNDRAWN, USUAL_CLAIMS
 from tests.fixtures import material
 from tests.tiny import save_tiny
 
@@ -44,8 +44,9 @@ def data(folder, *tasks, triplets=8):
 
 
 def computed(folder):
-    """What the cache holds of the audited model, beside what is known without running it."""
-    return {path.name for path in folder.glob("cache/entries/tuned/*")} - {"shape", "vocabulary"}
+    """What the cache holds of the audited model, beside plain facts about it."""
+    facts = {"shape", "vocabulary", "prompting", "abilities"}
+    return {path.name for path in folder.glob("cache/entries/tuned/*")} - facts
 
 
 def verdicts(outcome):
@@ -64,7 +65,7 @@ def paper(models, tmp_path_factory):
 
 
 def test_the_paper_profile_gives_every_claim_a_row_and_none_an_error(paper):
-    assert set(verdicts(paper)) == set(CLAIMS)
+    assert set(verdicts(paper)) == set(USUAL_CLAIMS)
     assert not [row for row in paper.report["claims"] if row["verdict"] == "error"]
     assert sum("n/a" not in found for found in verdicts(paper).values()) > 40
 

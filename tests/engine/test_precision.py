@@ -13,12 +13,13 @@ from tests.engine.helpers import (
     assert_same,
     mixed_variants,
     noise,
+    output_matrix,
     plain_twin,
     relative_error,
     start,
 )
 from tests.models.helpers import offload
-from tests.tiny import FAST_ARCHITECTURES, save_tiny
+from tests.tiny import ARCHITECTURES, save_tiny
 
 
 def logits(engine, variants):
@@ -26,7 +27,7 @@ def logits(engine, variants):
     return engine.readout.token_logits(residual, range(200))
 
 
-@pytest.mark.parametrize("architecture", FAST_ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_bf16_noise_is_small_and_no_worse_than_the_models_own(engine_of, folder_of, architecture):
     half = start(folder_of(architecture), dtype="bfloat16")
     variants = mixed_variants(half, len(PROMPTS))[:4]
@@ -42,7 +43,7 @@ def test_bf16_attention_tells_large_scores_apart():
     query, keys, values = noise(1, 1, 8), noise(1, 1, 6, 8, seed=1), noise(1, 1, 6, 8, seed=2)
     query[..., 0], keys[..., 0] = 8, 256
     query, keys, values = query.bfloat16(), keys.bfloat16(), values.bfloat16()
-    inputs = AttentionInputs(query, keys[:, :, -1], values[:, :, -1], scale=0.35, window=None, cap=None)
+    inputs = AttentionInputs(query, keys[:, :, -1], values[:, :, -1], 0.35, window=None, cap=None, sinks=None)
     prefix = PrefixView(keys[:, :, :-1], values[:, :, :-1], torch.arange(5, 0, -1)[None])
     grid = Grid(torch.tensor([0]), torch.tensor([0]), prompts=1, slots=1, kv_heads=1)
     ours = attend_to_prefix_and_self(inputs, prefix, [inputs.key], [inputs.value], grid)
@@ -75,5 +76,5 @@ def test_weights_offloaded_to_disk_give_the_same_results(
     call = PROMPTS[:1], mixed_variants(resident, 1)[::3]
     assert_same(offloaded.capture(*call, SITES), resident.capture(*call, SITES))
     assert offloaded.generate(*call, 2) == resident.generate(*call, 2)
-    assert torch.equal(offloaded.architecture.output_matrix(2), resident.architecture.output_matrix(2))
+    assert torch.equal(output_matrix(offloaded, 2), output_matrix(resident, 2))
     assert torch.equal(offloaded.readout.gain(), resident.readout.gain())
