@@ -8,6 +8,7 @@ import pytest
 
 from tests.harness import ROOT, run_claims, run_in
 from tests.planted import save_planted
+from tests.tiny import save_tiny
 
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)")
@@ -58,7 +59,7 @@ def run_page(page, folder):
             yield words, run_in(folder, program, *words)
 
 
-@pytest.mark.parametrize("page", ["auditing.md", "writing-a-claim.md"])
+@pytest.mark.parametrize("page", [pytest.param("auditing.md", marks=pytest.mark.slow), "writing-a-claim.md"])
 def test_every_example_reaches_verdicts_without_an_error(page, folder):
     ran = list(run_page(page, folder))
     assert len(ran) > 1
@@ -71,9 +72,10 @@ def test_every_example_reaches_verdicts_without_an_error(page, folder):
             assert outcome.code == ("fails" in verdicts), (words, outcome)
 
 
-def test_the_intervention_examples_are_short_and_run(folder):
+def test_the_intervention_examples_are_short_and_run(tmp_path):
+    save_tiny("llama", tmp_path / "my-model")
     assert [len(text.splitlines()) < 40 for _, text in blocks("interventions.md")] == [True] * 3
-    ((_, outcome),) = run_page("interventions.md", folder)
+    ((_, outcome),) = run_page("interventions.md", tmp_path)
     assert (outcome.code, "2 passed" in outcome.output, " becomes " in outcome.output) == (0, True, True), (
         outcome
     )
@@ -93,6 +95,7 @@ def test_the_guard_examples_are_green_and_their_report_can_be_read(folder, monke
     assert "framing.it-shift-positive ./my-model holds" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_commands_for_the_papers_checkpoints_select_claims(tmp_path):
     found = [words for _, text in blocks("reproducing.md") for words in commands(text)]
     assert len(found) > 1

@@ -244,7 +244,7 @@ def test_each_prompts_own_answers_take_work_in_proportion(llama, subject, monkey
 def test_many_variants_are_scored_a_few_at_a_time(unchanged, monkeypatch):
     variants = [[Add(SITE, VECTOR, scale)] for scale in range(5)]
     alone = torch.cat([unchanged.logit_gaps(PROMPTS, LONG_PAIRS, [variant]) for variant in variants], dim=1)
-    monkeypatch.setattr(measures, "_RESIDUALS_AT_ONCE", 18)
+    monkeypatch.setattr(measures, "RESIDUALS_AT_ONCE", 18)
     close(unchanged.logit_gaps(PROMPTS, LONG_PAIRS, variants), alone)
 
 
