@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mechkit.papers.paper import Paper
     from mechkit.papers.parts import Data, Given, Option, PaperCheckpoint, Printed
     from mechkit.papers.steps import Study
+    from mechkit.papers.work import Work
     from mechkit.plugin.claim import Gate, claim
     from mechkit.plugin.expect import Expect
     from mechkit.plugin.thesis import thesis
@@ -53,6 +54,7 @@ __all__ = [
     "Subject",
     "Trial",
     "Undefined",
+    "Work",
     "bootstrap_mean",
     "claim",
     "cosine",

@@ -17,6 +17,7 @@ HOMES = {
         "papers.paper": ("Paper",),
         "papers.parts": ("Data", "Given", "Option", "PaperCheckpoint", "Printed"),
         "papers.steps": ("Study",),
+        "papers.work": ("Work",),
         "plugin.claim": ("Gate", "claim"),
         "plugin.expect": ("Expect",),
         "plugin.thesis": ("thesis",),

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from mechkit.methods.estimate import Quantity
+from mechkit.models.shape import Shape
 
 if TYPE_CHECKING:
     from mechkit.engine.edits import Edit
 
-__all__ = ["Ids", "Quantity", "Rows", "Tables", "Variant"]
+__all__ = ["Ids", "Quantity", "Rows", "Shape", "Tables", "Variant"]
 
 Ids = tuple[int, ...]
 Variant = Sequence["Edit"]

@@ -18,14 +18,15 @@ from tests.test_promises import PLUGINS, PUBLIC
 # What each part may import, beside itself and the modules that all share.
 SHARED = {"arrays", "errors", "exports", "paths", "progress"}
 LAYERS = {name: set() for name in (*SHARED, "inputs", "store", "methods")} | {
-    "types": {"methods", "engine"},
+    "types": {"methods", "engine", "models"},
     "models": {"store"},
     "engine": {"models", "methods"},
     "subject": {"engine", "methods", "models", "store"},
     "report": {"store", "inputs", "plot"},
     "plot": {"report", "types"},
     "papers": {"subject", "report", "models", "store"},
-    "plugin": {"papers", "subject", "report", "methods", "models", "store"},
+    "plan": {"papers", "models"},
+    "plugin": {"plan", "papers", "subject", "report", "methods", "models", "store"},
     "cli": {"plugin", "papers", "report", "store"},
 }
 THINGS = r"framing|steer|triplet|\bsand\b|moral|sympathetic|condemning|function.vector"

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mechkit.cli import packaged
+from mechkit.errors import InputError
 from mechkit.papers.parts import Option
 from mechkit.plugin.options import OPTIONS, argparse_settings, as_words
 
 _EXAMPLES = """\
 examples:
   mechkit audit Qwen/Qwen2.5-3B-Instruct --base Qwen/Qwen2.5-3B
+  mechkit audit my-model --plan                                 its download, memory and time
   mechkit audit run/step-* --base run/start                     a series, by number
   mechkit audit trainer-output/ --base my-base                  each checkpoint-N in it
   mechkit audit my-lora                                         its base is in its config
@@ -32,6 +34,16 @@ _WITH_VALUE_UNLISTED = (
     "-o -p -r -W --basetemp --capture --color --deselect --dist --durations --junit-prefix --junit-xml "
     "--log-file --log-level --max-worker-restart --maxfail --maxprocesses --numprocesses --override-ini "
     "--tb --tx"
+)
+_REMEMBERING = (
+    "--lf",
+    "--last-failed",
+    "--ff",
+    "--failed-first",
+    "--nf",
+    "--new-first",
+    "--sw",
+    "--stepwise",
 )
 
 
@@ -82,6 +94,11 @@ def run(arguments: argparse.Namespace, unknown: list[str]) -> int:
     words = [*arguments.models, *unknown]
     models = [f"--claims-model={word}" for word in words if not word.startswith("-")]
     options = [word for word in words if word.startswith("-")]
+    if remembering := next((word for word in options if word.partition("=")[0] in _REMEMBERING), None):
+        raise InputError(
+            f"{remembering} needs pytest's record of the last run, which an audit does not keep; "
+            "run it whole, as what was measured is cached, or choose claims with -k"
+        )
     return packaged.run_pytest(
         [*models, *plugin_arguments(arguments), *arguments.passed, *options], arguments.suite
     )

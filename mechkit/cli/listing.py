@@ -7,7 +7,10 @@ import shutil
 import textwrap
 from typing import TYPE_CHECKING, Any
 
+from tabulate import tabulate
+
 from mechkit.cli import packaged
+from mechkit.progress import printable
 
 if TYPE_CHECKING:
     from mechkit.plugin.claim import Claim
@@ -19,6 +22,7 @@ examples:
   mechkit list
   mechkit list --markdown > claims.md"""
 
+_NARROWEST_COLUMN = 22
 _JUDGED_ON = {
     "audited": "each audited checkpoint",
     "base": "the base",
@@ -55,7 +59,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _text(claims: list[Claim]) -> str:
-    from mechkit.report.terminal import table
 
     width, blocks = shutil.get_terminal_size((120, 24)).columns, []
 
@@ -70,7 +73,7 @@ def _text(claims: list[Claim]) -> str:
         for claim in members:
             details = [f"{name}: {text}" for name, text in _details(claim).items() if text]
             blocks.append(block(claim.id, [claim.statement, *details]))
-    return "\n\n".join([*blocks, _ABOUT_CHECKPOINTS, table(_checkpoints(), width)])
+    return "\n\n".join([*blocks, _ABOUT_CHECKPOINTS, _plain_table(_checkpoints(), width)])
 
 
 def _markdown(claims: list[Claim]) -> str:
@@ -135,3 +138,16 @@ def _checkpoints() -> Table:
             only = f", only with -m {' or '.join([*paper._words, entry.family])}" * paper._only_when_named
             rows.append([entry.name, entry.family, entry.base or "", named + only])
     return Table(["checkpoint", "family", "base", "claims"], rows)
+
+
+def _plain_table(content: Table, width: int) -> str:
+    """Columns from the fourth on are wrapped to fit. Ids and names never are, so that they can be copied."""
+    if not content.rows:
+        return ""
+    headers, *rows = ([printable(cell) for cell in row] for row in (content.headers, *content.rows))
+    padded = [f"{header}  " for header in headers]  # As tabulate does.
+    widths = [max(map(len, column)) for column in zip(padded, *rows, strict=True)]
+    while sum(widths) + 2 * len(widths) > width and max(widths[3:], default=0) > _NARROWEST_COLUMN:
+        widths[widths.index(max(widths[3:]), 3)] -= 1
+    wrapped = [[textwrap.fill(cell, room) for cell, room in zip(row, widths, strict=True)] for row in rows]
+    return tabulate(wrapped, headers, disable_numparse=True)

@@ -62,7 +62,7 @@ def compare(arguments: argparse.Namespace) -> int:
         )
     guard = Guard(baseline, later.run, arguments.baseline, settings.guard, settings.tolerances)
     comparison = guard.compare(later.claims, theses=later.theses)
-    print(render_comparison(comparison, shutil.get_terminal_size((170, 24)).columns))
+    print(render_comparison(comparison, shutil.get_terminal_size().columns))
     return int(comparison.red)
 
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from mechkit.engine.attention import IMPLEMENTATION, Attend, AttentionInputs, attending, implemented_by
 from mechkit.engine.block_calls import BlockCalls
 from mechkit.models.architecture import Architecture
-from mechkit.models.matmul import accelerable, accelerated, spare_rows
+from mechkit.models.matmul import Product, accelerable, accelerated, spare_rows
 
 
 class Stream(NamedTuple):
@@ -32,6 +32,7 @@ class Blocks:
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture
         self._linear_layers = accelerable(architecture.blocks)
+        self._pads = any(isinstance(each, Product) for each in self._linear_layers.values())
         with self.active(), torch.no_grad():
             self._calls = BlockCalls(architecture)
         self.embed = self._calls.embed
@@ -53,7 +54,7 @@ class Blocks:
         bounds = [0, *itertools.accumulate(len(part.hidden) for part in parts)]
         spans = list(itertools.starmap(slice, itertools.pairwise(bounds)))
         # Padding here spares each of the block's products its own.
-        spare = spare_rows(bounds[-1]) if self._linear_layers else 0
+        spare = spare_rows(bounds[-1]) if self._pads else 0
 
         def joined(tensors: Sequence[Tensor]) -> Tensor:
             if spare:

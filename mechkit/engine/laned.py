@@ -22,6 +22,7 @@ from mechkit.engine.schedule import Indices
 from mechkit.engine.sites import IN_ATTENTION, Site
 from mechkit.errors import is_out_of_memory, overflow
 from mechkit.models.architecture import Architecture
+from mechkit.models.cores import fit_threads
 from mechkit.models.devices import Budget
 from mechkit.models.tokens import Ids
 from mechkit.progress import notice, track
@@ -167,6 +168,7 @@ class LanedEngine(Engine):
         def fits(batch: Lanes, most_lanes: int) -> bool:
             try:
                 for going in self._start(batch, needs, most_lanes):
+                    fit_threads()
                     work(going)
                     del going
             except (RuntimeError, MemoryError) as error:
@@ -176,7 +178,7 @@ class LanedEngine(Engine):
             return True
 
         with self._active():
-            for bucket in track(self._buckets(list(map(len, lanes.prompts))), "batches of prompts"):
+            for bucket in track(self._buckets(list(map(len, lanes.prompts)))):
                 # Not recursion: a closure that names itself is a cycle, which would hold the results.
                 waiting = [(bucket, len(lanes))]
                 while waiting:

@@ -16,6 +16,7 @@ from mechkit.engine.edits import Variant
 from mechkit.engine.sites import Site
 
 Indices = NDArray[np.int64]
+_SHORT = 128
 
 
 def first_block(site: Site) -> int:
@@ -65,8 +66,12 @@ def schedule(prompt: Indices, history: Indices, fork: Indices, blocks: int) -> S
     return Schedule(len(member), source, parent, slot, start, stop, slots)
 
 
-def length_buckets(lengths: Sequence[int], padded_tokens: int) -> list[list[int]]:
-    """Prompt numbers in batches of similar length, each within `padded_tokens` unless it is one prompt."""
+def length_buckets(lengths: Sequence[int], padded_tokens: int, factor: int = 1) -> list[list[int]]:
+    """Prompt numbers in batches of similar length, each within `padded_tokens` unless it is one prompt.
+
+    If all prompts are short, a batch may be `factor` times as large.
+    """
+    padded_tokens *= factor if max(lengths) <= _SHORT else 1
     batches: list[list[int]] = [[]]
     for number in sorted(range(len(lengths)), key=lambda n: -lengths[n]):
         if batches[-1] and (len(batches[-1]) + 1) * lengths[batches[-1][0]] > padded_tokens:

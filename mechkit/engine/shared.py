@@ -32,7 +32,7 @@ class SharedPrefixEngine(LanedEngine):
         self.blocks = Blocks(architecture)
 
     def _buckets(self, lengths: Sequence[int]) -> list[list[int]]:
-        return length_buckets(lengths, self._budget.prefill_tokens)
+        return length_buckets(lengths, self._budget.prefill_tokens, self._budget.decoding_factor)
 
     def _active(self) -> contextlib.AbstractContextManager[None]:
         return self.blocks.active()
@@ -50,7 +50,8 @@ class SharedPrefixEngine(LanedEngine):
             prefix = self._pool.kept(prompts, lambda: Prefill(blocks, prompts, len(blocks)).finish())
         else:
             prefix = Prefill(blocks, prompts, needs.depth)
-        for part in self._parts(batch, self._lane_bytes(batch, needs), most_lanes):
+        factor = self._budget.decoding_factor if needs.steps.max() > 1 else 1
+        for part in self._parts(batch, self._lane_bytes(batch, needs) // factor, most_lanes):
             yield Branches(blocks, prefix, part, needs.depth)
             prefix = prefix.prefix if isinstance(prefix, Prefill) else prefix
 

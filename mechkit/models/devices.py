@@ -132,13 +132,16 @@ class Budget:
     """Working memory for one batch of variants."""
     prefix_bytes: int
     """Keys and values kept between passes over the same prompts."""
+    decoding_factor: int = 1
+    """How much larger the batches of short prompts, and of generations, may be."""
 
     @classmethod
     def of(cls, device: torch.device) -> Budget:
         """Sized from free memory on a GPU, so call it once the weights are in place."""
         if device.type != "cuda":
             # Fixed, so that results do not depend on the machine; larger batches only miss the CPU's cache.
-            return cls(prefill_tokens=2048, variant_bytes=GIB // 2, prefix_bytes=GIB // 8)
+            # But each step of a generation reads all weights, which should serve as many rows as can be.
+            return cls(prefill_tokens=2048, variant_bytes=GIB // 2, prefix_bytes=GIB // 8, decoding_factor=2)
         # A power of two, so that batches, and with them bf16 results, rarely depend on other processes.
         free = 2 ** (max(free_bytes(device), GIB // 4).bit_length() - 1)
         return cls(min(free // 2**20, 32_768), variant_bytes=free // 2, prefix_bytes=free // 4)

@@ -1,13 +1,16 @@
 """fp32 matrix products on the CPU through oneDNN.
 
 torch sends them to MKL, which leaves AVX-512 unused on AMD processors. oneDNN ships in the same wheel
-and does the same fp32 arithmetic. `MECHKIT_ONEDNN=0` turns this off.
+and does the same fp32 arithmetic, but on Intel's it is the slower. The maker decides and not a timing, so
+that a machine always rounds alike. `MECHKIT_ONEDNN=0` or `1` overrules that.
 """
 
 import contextlib
 import functools
 import os
+import platform
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -73,7 +76,8 @@ def accelerable(module: nn.Module) -> dict[nn.Module, Callable[[Tensor], Tensor]
     total = sum(layer.weight.nbytes for layer in layers)
     products = {layer: Product(as_linear(layer, layer.weight), layer.bias, among=total) for layer in layers}
     # GPT-2 spells this function out in eight passes over its input.
-    spelt_out = [each for each in module.modules() if layers and type(each) is NewGELUActivation]
+    on_cpu = any(_is_large_fp32(layer.weight) for layer in plain)
+    spelt_out = [each for each in module.modules() if on_cpu and type(each) is NewGELUActivation]
     return {**products, **dict.fromkeys(spelt_out, functools.partial(functional.gelu, approximate="tanh"))}
 
 
@@ -89,8 +93,18 @@ def accelerated(layers: Mapping[nn.Module, Callable[[Tensor], Tensor]]) -> Itera
 
 
 def _suits_onednn(weight: Tensor) -> bool:
-    large_fp32 = weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _SMALLEST_WEIGHT
-    return large_fp32 and _has_onednn() and os.environ.get("MECHKIT_ONEDNN") != "0"
+    asked = os.environ.get("MECHKIT_ONEDNN")
+    return _is_large_fp32(weight) and _has_onednn() and (asked != "0" if asked else _is_amd())
+
+
+def _is_large_fp32(weight: Tensor) -> bool:
+    return weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _SMALLEST_WEIGHT
+
+
+@functools.cache
+def _is_amd() -> bool:
+    described = Path("/proc/cpuinfo")
+    return "AuthenticAMD" in (described.read_text() if described.is_file() else platform.processor())
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from mechkit.errors import InputError
 from mechkit.papers.choices import Choices
 from mechkit.papers.parts import Data, Given, Option, PaperCheckpoint, Printed
 from mechkit.papers.steps import Step, Study, Uses, choices_of
+from mechkit.papers.work import Cost
 from mechkit.report.figures.figure import Figure
 
 D = TypeVar("D")
@@ -101,6 +102,7 @@ class Paper:
         self._main_tables, self._baseline = tuple(main_tables), baseline
         self._only_when_named = only_when_named
         self._checks: list[Step[Any, Any]] = []
+        self._sharing: dict[Cost, Sequence[Step[Any, Any]]] = {}
         self._figures: dict[str, Figure] = {}
         self._printed: Callable[[Printed], Any] | None = None
         DECLARED[name] = self
@@ -122,12 +124,30 @@ class Paper:
             raise InputError(
                 f"paper {self.name}: write @PAPER.step(), with brackets; it takes steps and choices"
             )
-        choices = self._known(choices_of(uses))
+        self._known(choices_of(uses))
 
         def declare(function: Callable[[Study[D, Any, Any]], R]) -> Step[D, R]:
-            step: Step[D, R] = Step(self, function, choices)
+            step: Step[D, R] = Step(self, function, uses)
             self._checks += [step] * check
             return step
+
+        return declare
+
+    def cost(self, *steps: Step[Any, Any]) -> Callable[[F], F]:
+        """Say what `steps` run, for the plan, the time left and the order of the theses.
+
+        The function takes the data, sizes, choices and a checkpoint's `shape`, and returns a `Work` or a
+        list of them. Whichever of `steps` comes first does that work for them all, and a step also costs what
+        those that it calls do. Keep it in a module that no step imports, so that it enters no cache key.
+        """
+        self._require_own(steps, "a cost")
+
+        def declare(function: F) -> F:
+            cost = Cost(function, frozenset.intersection(*(step.choices for step in steps)))
+            self._sharing[cost] = steps
+            for step in steps:
+                step.costs.append(cost)
+            return function
 
         return declare
 
@@ -146,8 +166,7 @@ class Paper:
         them; `mechkit merge` takes such rows from stored reports. `view(rows, choices, *rows of beside)`
         wraps them, and `uses` names the choices that it reads.
         """
-        if not steps or not all(isinstance(step, Step) and step.paper is self for step in steps):
-            raise InputError(f"paper {self.name}: a fixture takes one or more of the paper's own steps")
+        self._require_own(steps, "a fixture")
         if of not in ("subject", "base") or ((view or beside) and not table):
             raise InputError(
                 f"paper {self.name}: a fixture is `of` the subject or the base, and a view needs a table"
@@ -206,6 +225,10 @@ class Paper:
         """
         self._printed = printed
         return printed
+
+    def _require_own(self, steps: Sequence[Any], what: str) -> None:
+        if not steps or not all(isinstance(step, Step) and step.paper is self for step in steps):
+            raise InputError(f"paper {self.name}: {what} takes one or more of the paper's own steps")
 
     def _known(self, names: frozenset[str]) -> frozenset[str]:
         if unknown := sorted(names - self._choices.values.keys()):

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from mechkit.errors import InputError
 from mechkit.models.allocator import return_freed_memory
+from mechkit.papers.work import Cost
 from mechkit.store.code import code_digest
 from mechkit.store.digest import digest
 from mechkit.subject.subject import Subject
@@ -103,9 +104,11 @@ class _Declared:
 class Step(Generic[D, R]):
     """Called with a `Study`, it gives its function's record, from the cache if it can."""
 
-    def __init__(self, paper: Paper, function: Callable[[Any], R], choices: frozenset[str]) -> None:
+    def __init__(self, paper: Paper, function: Callable[[Any], R], uses: Uses) -> None:
         functools.update_wrapper(self, function)
-        self.paper, self.function, self.choices = paper, function, choices
+        self.paper, self.function, self.choices = paper, function, choices_of(uses)
+        self.with_called: list[Step[Any, Any]] = [*dict.fromkeys([*_steps_of(uses), self])]
+        self.costs: list[Cost] = []
         self.name, self._declared = f"{paper.name}.{function.__name__}", time.time()
         if "return" not in function.__annotations__ or len(inspect.signature(function).parameters) != 1:
             raise InputError(
@@ -116,8 +119,8 @@ class Step(Generic[D, R]):
                 f"the step {self.name} reads variables that no cache key holds; pass them as data"
             )
 
-    def __call__(self, study: Study[D, Any, Any]) -> R:
-        subject = study.subject
+    def entry(self, study: Study[D, Any, Any]) -> str:
+        """Its name in the cache."""
         chosen = {name: getattr(study.choices, name) for name in self.choices}
         twin = study.tuned and study.tuned._checkpoint.identity
         place = self.code[0].name, self.function.__qualname__
@@ -128,7 +131,10 @@ class Step(Generic[D, R]):
                 f"the data or sizes of {self.name}: {error}; use dataclasses and JSON's types"
             ) from None
         code = code_digest(*self.code, imported=self._declared)
-        key = subject._shelf.key(self.name, code, place, given, chosen, twin)
+        return study.subject._shelf.key(self.name, code, place, given, chosen, twin)
+
+    def __call__(self, study: Study[D, Any, Any]) -> R:
+        subject, key = study.subject, self.entry(study)
 
         def compute() -> Any:
             return_freed_memory()
@@ -169,3 +175,9 @@ def choices_of(uses: Uses) -> frozenset[str]:
     if isinstance(uses, str | Step):
         return frozenset([uses]) if isinstance(uses, str) else uses.choices
     return frozenset().union(*map(choices_of, uses))
+
+
+def _steps_of(uses: Uses) -> list[Step[Any, Any]]:
+    if isinstance(uses, str | Step):
+        return [] if isinstance(uses, str) else uses.with_called
+    return [step for each in uses for step in _steps_of(each)]

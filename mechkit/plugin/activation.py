@@ -84,8 +84,10 @@ def refusal(config: pytest.Config) -> str | None:
 def _start(config: pytest.Config) -> Session:
     from mechkit.plugin.collection import Collection
     from mechkit.plugin.judging import Judging
+    from mechkit.plugin.planning import Planning
     from mechkit.plugin.reporting import Reporting
     from mechkit.plugin.run import Run
+    from mechkit.plugin.status import Status
     from mechkit.report.storage import load_report
 
     worker = getattr(config, "workerinput", {})
@@ -103,8 +105,10 @@ def _start(config: pytest.Config) -> Session:
     measures = bool(worker) or all("popen" in spec for spec in config.getoption("tx", []))
     run.check_settings(measures=measures, reports=not worker)
     collection = Collection(config, run)
-    session = Session(collection, Judging(config, run, collection.gates), Reporting(config, run, collection))
-    for part in session:
+    status = Status(config, run.store)
+    reporting = Reporting(config, run, collection, status)
+    session = Session(collection, Judging(config, run, collection.gates), reporting)
+    for part in (*session, status, Planning(config, run, collection, status.hear)):
         config.pluginmanager.register(part)
     return session
 

@@ -12,6 +12,7 @@ from mechkit.errors import InputError
 from mechkit.papers.finding import ROOT
 from mechkit.plugin.activation import PROGRAM
 from mechkit.plugin.claim import CASE_FIXTURE, claim_among
+from mechkit.plugin.costs import Costs
 from mechkit.plugin.gates import Gates
 from mechkit.plugin.items import (
     CASE,
@@ -25,8 +26,9 @@ from mechkit.plugin.items import (
     reads_base,
 )
 from mechkit.plugin.manifest import Manifest
+from mechkit.plugin.naming import mistyped
 from mechkit.plugin.run import Run
-from mechkit.plugin.selection import Case, Target
+from mechkit.plugin.selection import CONTROLS, Case, Target
 from mechkit.plugin.thesis import theses_about
 from mechkit.plugin.uncollected import find_claim
 
@@ -35,10 +37,11 @@ class Collection:
     def __init__(self, config: pytest.Config, run: Run) -> None:
         self.manifest = Manifest()
         self.gates = Gates(run, self._find)
+        self.costs = Costs(run.papers, self.gates)
+        self.items: list[pytest.Item] = []
+        """Those that will run on a subject."""
         self._config, self._run = config, run
         self._collected: list[pytest.Item] = []
-        self._unnamed: list[str] = []
-        """The papers whose claims were asked for in vain, where nothing else was."""
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
         run, claim = self._run, claim_among(metafunc.definition.iter_markers())
@@ -74,6 +77,10 @@ class Collection:
         self.gates.add(ours)
         if ours and hasattr(self._config, "workerinput"):
             self._config.option.loadgroup = True  # The worker then tells the scheduler each item's group.
+        if ours:
+            known = {line.partition(":")[0].partition("(")[0] for line in self._config.getini("markers")}
+            known |= {mark.name for item in items for mark in item.iter_markers()}
+            self.manifest.hints = mistyped(self._config.getoption("markexpr"), known, [CONTROLS])
         yield  # pytest applies -k, -m and --deselect.
 
         remaining = [item for item in items if CASE in item.stash]
@@ -88,10 +95,11 @@ class Collection:
         items[:] = [item for item in items if CASE not in item.stash] + sorted(kept, key=self._rank)
         if not items:
             unnamed = filter(self._run.selection.naming.leaves_out, filter(None, map(claim_of, remaining)))
-            self._unnamed = list(dict.fromkeys(claim.group for claim in unnamed))
+            for name in dict.fromkeys(claim.group for claim in unnamed):
+                self.manifest.hints.append(f"The claims of {name} run only when named: add -m {name}")
 
     def pytest_report_collectionfinish(self) -> list[str]:
-        return [f"The claims of {name} run only when named: add -m {name}" for name in self._unnamed]
+        return self.manifest.hints
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -99,16 +107,18 @@ class Collection:
         asked = [item for item in session.items if CASE in item.stash]
         self._describe()
         kept = self._with_gates(asked)
+        if self._run.runs_models and not self._config.getoption("collectonly"):
+            cheap_first = self.costs.cheap_first(self.manifest.theses, kept)
+            kept = kept if cheap_first == kept else sorted(cheap_first, key=self._rank)
+        self.items, self.manifest.only_claims = kept, len(asked) == len(session.items)
         if kept != asked:
             session.items[:] = [item for item in session.items if CASE not in item.stash] + kept
         self._record(self._collected, kept)
         for item in kept:
             if not item.stash[CASE].out_of_scope:
-                measurements = measurements_of(item)
-                self._run.preflight.need(involved(item), {each.paper for each in measurements})
-                self._run.papers.plan(
-                    measurements, item.stash[CASE], functools.partial(self.gates.is_open, item)
-                )
+                self._run.preflight.need(involved(item), {each.paper for each in measurements_of(item)})
+            for subject, job in self.costs.jobs(item):
+                self._run.papers.expect(job, functools.partial(self.gates.is_open, item, subject))
         ours = all(item.path.is_relative_to(ROOT / "claims") for item in session.items)
         self._run.owns_process = ours or self._config.getoption(PROGRAM) is not None
 

@@ -59,6 +59,13 @@ def pytest_load_initial_conftests(
         args[:] = [f"--claims-{word[2:]}" if word.partition("=")[0] in short else word for word in args]
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
+    if config.getoption("--claims-plan", None):  # One process makes the plan, whatever -n says.
+        vars(config.option).update(numprocesses=0, dist="no", tx=[])
+    return (yield)
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{MARK}: set by mechkit's @claim")
@@ -124,6 +131,8 @@ class _Waker:
             self._reporting().receive_manifest(vars(report)["mechkit_manifest"])
         if hasattr(report, "mechkit"):
             self._reporting().receive(report)
+        if hasattr(report, "mechkit_forecast"):
+            self._reporting().receive_forecast(vars(report)["mechkit_forecast"])
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:

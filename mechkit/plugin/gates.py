@@ -96,6 +96,16 @@ class Gates:
         known = all(self.is_judged(each) for group in groups for each in group)
         return self._run.ungated or (known and bool(self.passage(item, [target]).passing))
 
+    def is_shut(self, item: pytest.Item, target: Target) -> bool:
+        """Whether `item` is known, by now, not to be going to measure `target`."""
+
+        def shuts(gate: Gate) -> bool:
+            groups = self._judging(gate, item, target)
+            rows = ([self._rows[each] for each in group if self.is_judged(each)] for group in groups)
+            return bool(groups) and not any(all(is_met(gate, row) for row in own) for own in rows)
+
+        return item in self._faults or (not self._run.ungated and any(map(shuts, _gates_of(item))))
+
     def passage(self, item: pytest.Item, targets: Sequence[Target]) -> Passage:
         if item in self._faults:
             return Passage(error=self._faults[item])

@@ -39,6 +39,11 @@ def reads_base(item: pytest.Item) -> bool:
     return bool(claim and claim.scope == "pair") or by_fixture
 
 
+def takes_a_subject(item: pytest.Item) -> bool:
+    """So that it may run a model outside any step."""
+    return not {"subject", "subjects", "base", "activations"}.isdisjoint(getattr(item, "fixturenames", ()))
+
+
 def involved(item: pytest.Item) -> list[Target]:
     """The checkpoints that an item reads."""
     targets = item.stash[CASE].targets

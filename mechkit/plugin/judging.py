@@ -2,6 +2,7 @@
 
 import functools
 import re
+import shutil
 import textwrap
 from collections.abc import Generator
 
@@ -15,7 +16,7 @@ from mechkit.plugin.gates import Gates
 from mechkit.plugin.items import CASE, ROW, UNSEEN, involved
 from mechkit.plugin.run import Run
 from mechkit.plugin.trial import Trial
-from mechkit.progress import printable
+from mechkit.progress import printable, wrapped
 from mechkit.report import wording
 from mechkit.report.compare import Guard
 from mechkit.report.schema import JUDGED, Change, Result, Rows, RunInfo, Verdict
@@ -62,12 +63,7 @@ class Judging:
         """Gates come first in the order, but another worker may have had them, or a plugin moved them."""
         for gate in self._gates.before(item) if CASE in item.stash else ():
             if not self._gates.is_judged(gate):
-                item.session._setupstate.teardown_exact(gate)
-                gate.stash[UNSEEN] = True
-                try:
-                    runtestprotocol(gate, log=False, nextitem=item)
-                finally:
-                    del gate.stash[UNSEEN]
+                judge_unseen(gate, item)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -153,6 +149,15 @@ class Judging:
         return fresh
 
 
+def judge_unseen(gate: pytest.Item, before: pytest.Item | None) -> None:
+    gate.session._setupstate.teardown_exact(gate)
+    gate.stash[UNSEEN] = True
+    try:
+        runtestprotocol(gate, log=False, nextitem=before)
+    finally:
+        del gate.stash[UNSEEN]
+
+
 def _verdict(error: BaseException | None, phase: str) -> tuple[Verdict, str | None]:
     if error is None:
         return "holds", None
@@ -206,7 +211,7 @@ def _failure_text(result: Result, change: Change | None) -> str:
     if change and change.old_verdict:
         _, _, _, old, new, tolerance = wording.changes_table([change]).rows[0]
         lines.append(f"baseline: {old}; now: {new}; tolerance: {tolerance}")
-    return "\n".join(map(printable, lines))
+    return "\n".join(wrapped(line, shutil.get_terminal_size().columns) for line in lines)
 
 
 def _skip(report: pytest.TestReport, item: pytest.Item, reason: str | None) -> None:

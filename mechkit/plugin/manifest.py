@@ -22,6 +22,10 @@ class Manifest(BaseModel):
     """What the user asked pytest to collect, relative to its root."""
     ignored: list[str] = []
     """Patterns of what the user left out."""
+    only_claims: bool = False
+    """Whether every test runs on a subject."""
+    hints: list[str] = []
+    """Why the selection may not be the one that the user meant."""
 
     def was_due(self, old: Result) -> bool:
         """Whether this run should have had a baseline's row."""

@@ -1,9 +1,10 @@
 """What `-m` names, and so which papers are part of a run."""
 
 import ast
+import difflib
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from mechkit.papers.finding import ROOT, is_bundled, known_papers
@@ -47,6 +48,19 @@ def paper_of(claim: Claim) -> Paper | None:
         file = getattr(sys.modules.get(claim.module), "__file__", None)
         return paper if file and Path(file).is_relative_to(ROOT / "claims") else None
     return paper
+
+
+def mistyped(expression: str, known: Collection[str], further: Iterable[str]) -> list[str]:
+    """A hint for each word of a `-m` expression that is no `known` marker, and is close to one of ours."""
+    ours = [*further, *(w for p in known_papers() for w in (*p._words, *(c.family for c in p._checkpoints)))]
+    hints = []
+    for word in dict.fromkeys(re.findall(r"\w[\w.-]*", expression)):
+        bare = re.sub(r"[\W_]", "", word.lower())
+        close = difflib.get_close_matches(bare, set(ours), cutoff=0.75)
+        if close and word not in {*known, *ours}:
+            meant = bare if bare in close else " or ".join(sorted(close))
+            hints.append(f"-m {word} names nothing; did you mean {meant}?")
+    return hints
 
 
 def _wanted_words(expression: str) -> Iterator[str]:

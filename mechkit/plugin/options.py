@@ -71,6 +71,7 @@ OPTIONS = (
     Option("stress", None, "also try each variation on the claims that it can affect"),
     Option("ungated", None, "also judge the claims whose gate is not met"),
     Option("published", None, "run no model: judge the papers' printed figures by the same rules"),
+    Option("plan", None, "load no weights: say what the run would download, and its memory and time"),
     Option("save", "FILE", "record a baseline"),
     Option("compare", "FILE", "compare with a baseline"),
     Option("guard", "values|verdicts", "what makes a comparison red", choices=("values", "verdicts")),
@@ -80,7 +81,7 @@ OPTIONS = (
     Option("device", "DEVICE", "cpu, cuda, cuda:N or mps (default: cuda if there is one)"),
     Option("dtype", "DTYPE", "float32, bfloat16 or float16 (default: bfloat16 on CUDA, else float32)"),
 )
-_UNMEASURED = ("save", "compare", "guard", "report", "cache", "device")
+_UNMEASURED = ("plan", "save", "compare", "guard", "report", "cache", "device")
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,7 @@ class Settings:
     stress: bool = False
     ungated: bool = False
     published: bool = False
+    plan: bool = False
     save: str | None = None
     compare: str | None = None
     guard: Literal["values", "verdicts"] | None = None
@@ -140,6 +142,8 @@ def read_settings(given: dict[str, Any], directory: Path, root: Path | None = No
         settings = replace(settings, save=None) if "compare" in asked else replace(settings, compare=None)
     if settings.published and (settings.model or settings.stress):
         raise InputError("--claims-published runs no model; drop --claims-model and --claims-stress")
+    if settings.plan and (settings.published or "plan" not in given):
+        raise InputError("give --claims-plan on the command line, and without --claims-published")
     if settings.base and not settings.model:
         raise InputError("--claims-base needs --claims-model, the checkpoint that was tuned from it")
     for option in options_of_papers() if of_papers else ():

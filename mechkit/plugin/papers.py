@@ -1,8 +1,6 @@
 """The papers of a run: their data and choices, and the steps that its checkpoints owe them."""
 
 import contextlib
-import functools
-import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -43,6 +41,7 @@ class Papers:
         self._data: dict[str, Data] = {}
         self._pending: dict[Job, list[Callable[[], bool]]] = {}
         """For each claim that asks for a job, whether its gates have let it through."""
+        self._entries: dict[Job, str] = {}
         self.all: list[Paper] = []
         self.refresh()
 
@@ -103,14 +102,9 @@ class Papers:
             with contextlib.suppress(NotApplicable):
                 self._compute(Job(target, None, step))
 
-    def plan(
-        self, measurements: Iterable[Measurement], case: Case, is_open: Callable[[Target], bool]
-    ) -> None:
-        """Told of each selected case before any runs. `is_open`: has a subject passed its gates by now?"""
-        for measurement, subject in itertools.product(measurements, case.targets):
-            for target, step in itertools.product(targets_of(measurement, [subject]), measurement.steps):
-                askers = self._pending.setdefault(Job(target, case.variation, step), [])
-                askers.append(functools.partial(is_open, subject))
+    def expect(self, job: Job, is_open: Callable[[], bool]) -> None:
+        """Told of each selected case's jobs before any runs. `is_open`: has it passed its gates by now?"""
+        self._pending.setdefault(job, []).append(is_open)
 
     def measure(self, job: Job) -> Any:
         """Before the loaded model makes way, it does all that later claims will ask of it."""
@@ -122,15 +116,32 @@ class Papers:
                         self._compute(later)
         return self._compute(job)
 
+    def inputs(self, job: Job) -> tuple[Any, Any, Any]:
+        """Its data, sizes and choices."""
+        paper = job.step.paper
+        choices = self.choices(paper, job.variation, audited=job.target.role == "audited")
+        return self.data(paper).content, self._given(paper).sizes, choices
+
+    def entry(self, job: Job) -> str:
+        """Its name in the cache."""
+        if job not in self._entries:
+            self._entries[job] = job.step.entry(self._study(job))
+        return self._entries[job]
+
+    def is_cached(self, job: Job) -> bool:
+        return self._store.has(self.entry(job))
+
     def _compute(self, job: Job) -> Any:
         self._pending.pop(job, None)
+        return job.step(self._study(job))
+
+    def _study(self, job: Job) -> Study[Any, Any, Any]:
         paper, target, tuned = job.step.paper, job.target, None
-        choices = self.choices(paper, job.variation, audited=target.role == "audited")
+        content, sizes, choices = self.inputs(job)
         like_tuned = any(str(getattr(choices, name)) == text for name, text in paper._base_choices.items())
         if target.role == "base" and like_tuned:
             tuned = self._subject(next(each for each in self._selection.targets if each.base == target))
-        content, sizes = self.data(paper).content, self._given(paper).sizes
-        return job.step(Study(self._subject(target), content, choices, sizes, tuned))
+        return Study(self._subject(target), content, choices, sizes, tuned)
 
     def _protocol(self, variation: str | None, *, strict: bool = False) -> dict[str, str]:
         if self._merged:

@@ -1,8 +1,6 @@
 """Gathering results into the report, where pytest prints: in the one process, or in xdist's controller."""
 
-import os
 import shutil
-import sys
 from collections.abc import Generator
 from typing import Any
 
@@ -15,7 +13,8 @@ from mechkit.plugin.items import UNSEEN
 from mechkit.plugin.judging import Message
 from mechkit.plugin.manifest import Manifest
 from mechkit.plugin.run import Run
-from mechkit.plugin.standing import standings
+from mechkit.plugin.standing import Settling, standings
+from mechkit.plugin.status import Forecast, Status
 from mechkit.report import terminal, wording
 from mechkit.report.publish import publish
 from mechkit.report.recording import updated
@@ -24,12 +23,13 @@ from mechkit.report.storage import baseline_flaw, load_report, save_baseline
 from mechkit.report.tables import TableSet
 from mechkit.report.tolerance import names_claim
 
-_WIDTH_OF_A_LOG = 170
+_MOST_FAILURES_IN_FULL = 3
 
 
 class Reporting:
-    def __init__(self, config: pytest.Config, run: Run, collection: Collection) -> None:
+    def __init__(self, config: pytest.Config, run: Run, collection: Collection, status: Status) -> None:
         self._config, self._run, self._manifest = config, run, collection.manifest
+        self._status, self._settling = status, Settling()
         self._results: dict[tuple[str, str], Result] = {}
         self._stress: dict[tuple[str, str], dict[str, Stressed]] = {}
         self._tables = TableSet()
@@ -38,24 +38,19 @@ class Reporting:
         self._report: Report | None = None
         self._closing_lines: list[str] = []
         self._collected_all = True
-        self._manifest_sent = False
+        self._manifest_sent = self._is_controller = False
         self._is_worker = hasattr(config, "workerinput")
         if run.merged:
             self._results = {(result.id, result.subject): result for result in run.merged.claims}
             self._tables.add_all(run.merged.tables)
             self._infos["merged"] = run.merged.run.model_copy()
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self) -> None:
-        # One worker's bars are enough, and several would overwrite each other.
-        if getattr(self._config, "workerinput", {}).get("workerid", "gw0") == "gw0":
-            # pytest is not capturing between tests, so this is the real stream.
-            stream = os.fdopen(
-                os.dup(sys.__stderr__.fileno() if sys.__stderr__ else 2), "w", errors="replace"
-            )
-            progress.show_on(stream)
-            self._config.add_cleanup(stream.close)
-            self._config.add_cleanup(lambda: progress.show_on(None))
+    def pytest_collection_finish(self) -> None:
+        self._open_status()
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        if row := self._manifest.selected.get(nodeid):
+            self._status.begin(row.subject.rstrip("/").rpartition("/")[2], row.id)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         # xdist goes on without a file that it cannot import.
@@ -88,10 +83,22 @@ class Reporting:
         self._results[key] = result
         if not message.explained:
             self._with_traceback.setdefault(result.reason, report)
+        names = wording.short_names(subject.name for subject in message.run.subjects)
+        for thesis in self._settling.after(result, self._manifest, message.run, self._results):
+            where = names.get(thesis.subject, "all checkpoints")
+            self._status.settle(f"{thesis.standing.upper()} on {where}: {thesis.id}")
+
+    def receive_forecast(self, text: str) -> None:
+        if not self._is_worker:
+            self._status.hear(Forecast.model_validate_json(text))
 
     def receive_manifest(self, text: str) -> None:
         if not self._is_worker:
-            self._manifest = Manifest.model_validate_json(text)
+            self._manifest, self._is_controller = Manifest.model_validate_json(text), True
+            self._open_status()
+
+    def _open_status(self) -> None:
+        self._status.open(only_claims=self._manifest.only_claims)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
@@ -103,7 +110,11 @@ class Reporting:
         if self._is_worker:
             vars(self._config)["workeroutput"]["mechkit"] = self._manifest.model_dump_json()
             return
-        if self._config.getoption("collectonly") or self._config.getoption("setuponly", False):
+        self._status.close()
+        self._closing_lines += self._manifest.hints * self._is_controller  # It has collected nothing itself.
+        if self._run.settings.plan or any(
+            self._config.getoption(o, False) for o in ("collectonly", "setuponly")
+        ):
             return
         if self._run.merged and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK  # The shards held no claim across checkpoints.
@@ -133,21 +144,24 @@ class Reporting:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
         # pytest would print one cause once per claim. The report tells each once, and the counts stay.
-        errors = terminalreporter.stats.get("error", [])
-        every_error, tracebacks = list(errors), list(self._with_traceback.values())
+        errors, failures = (terminalreporter.stats.get(kind, []) for kind in ("error", "failed"))
+        every_error, every_failure = list(errors), list(failures)
+        tracebacks, verbose = list(self._with_traceback.values()), self._config.get_verbosity() > 0
         errors[:] = [report for report in errors if not hasattr(report, "mechkit") or report in tracebacks]
+        if len(failures) > _MOST_FAILURES_IN_FULL and not verbose:
+            failures[:] = [report for report in failures if not hasattr(report, "mechkit")]
         try:
             yield
         finally:
-            errors[:] = every_error
+            errors[:], failures[:] = every_error, every_failure
+        width = shutil.get_terminal_size().columns
         if self._report:
-            width = shutil.get_terminal_size((_WIDTH_OF_A_LOG, 24)).columns
             terminalreporter.section("claims")
             # Where the terminal lacks a character, pytest escapes all that it was given, newlines too.
-            for line in terminal.render(self._report, width).splitlines():
+            for line in terminal.render(self._report, width, verbose=verbose).splitlines():
                 terminalreporter.line(line)
-        for line in self._closing_lines:
-            terminalreporter.line(progress.printable(line))
+        for line in "\n".join(progress.wrapped(each, width) for each in self._closing_lines).splitlines():
+            terminalreporter.line(line)
 
     def _is_of_use(self, result: Result) -> bool:
         """A gate alone answers nothing that the user asked, unless it is recorded or guarded."""

@@ -4,11 +4,12 @@ import contextlib
 import dataclasses
 import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from mechkit import progress
 from mechkit.errors import InputError, MechkitError
-from mechkit.models import devices
+from mechkit.models import cores, devices
 from mechkit.models.allocator import reuse_freed_memory
 from mechkit.papers.finding import is_in_project
 from mechkit.papers.variations import sizes_of
@@ -48,6 +49,8 @@ class Run:
         self._program, self._workers = program, workers
         self.owns_process = False
         """Whether nothing but mechkit's own claims, or its own command, runs here."""
+        self.when_needed: Callable[[], None] = lambda: None
+        """Called before each model's weights are fetched."""
         self._subjects: dict[str, Subject] = {}
         self.papers = Papers(
             settings, self.selection, self.store, merged, profile=lambda: self.profile, subject=self.subject
@@ -89,7 +92,17 @@ class Run:
             import torch
 
             torch.set_num_threads(max(1, torch.get_num_threads() // self._workers))
-        return Slot(placement, before_load=self._before_load, after_unload=self.store.release)
+        return Slot(
+            placement,
+            when_needed=self._when_needed,
+            before_load=self._before_load,
+            after_unload=self.store.release,
+        )
+
+    def _when_needed(self) -> None:
+        if self.owns_process and self.placement.kind == "cpu":
+            cores.watch()
+        self.when_needed()
 
     def _before_load(self) -> None:
         if self.owns_process and self.placement.kind == "cpu":

@@ -110,9 +110,14 @@ class Selection:
         return cases or [Case(())]
 
     def marks(self, claim: Claim, case: Case) -> list[str]:
-        """The words by which `-m` selects this case."""
+        """The words by which `-m` selects this case.
+
+        A user's checkpoint is of no family. Naming one puts its claims to it, and `not` leaves none out.
+        """
         names = [target.checkpoint for target in case.targets] if self.from_papers else self._family_of
         families = {self._family_of[name] for name in names if _is_claimed(claim, name)}
+        if not self.from_papers:
+            families &= self.naming.words
         paper = paper_of(claim)
         return [*sorted(families), *(paper._words if paper else [CONTROLS] * (claim.group == CONTROLS))]
 

@@ -1,6 +1,6 @@
 """From the verdicts of a thesis's claims to its standing, with the deciding number and what to do next."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from mechkit.plugin.gates import is_met, unprinted, why_unmet
@@ -22,6 +22,36 @@ def standings(manifest: Manifest, run: RunInfo, rows: Sequence[Result]) -> list[
         for thesis in manifest.theses
         for subject in _subjects(thesis, manifest, run, rows)
     ]
+
+
+class Settling:
+    """Finds each standing as soon as its last row is in."""
+
+    def __init__(self) -> None:
+        self._told: set[tuple[str, str]] = set()
+
+    def after(
+        self, new: Result, manifest: Manifest, run: RunInfo, rows: Mapping[tuple[str, str], Result]
+    ) -> Iterator[ThesisResult]:
+        bases = {subject.name: subject.base for subject in run.subjects}
+        for thesis in manifest.theses:
+            if new.claim in (claims := {*thesis.needs, *(gate.claim for gate in thesis.gates)}):
+                due = [row for row in manifest.selected.values() if row.claim in claims]
+                done = [row for row in rows.values() if row.claim in claims]
+                awaited = {row.subject for row in due if (row.id, row.subject) not in rows}
+                for subject in _subjects(thesis, manifest, run, due):
+                    if (thesis.id, subject) in self._told:
+                        continue
+                    case = _Case(thesis, subject, manifest, run, done)
+                    if subject == ALL:
+                        is_settled = not awaited
+                    else:
+                        is_settled = bool(case._shut) or awaited.isdisjoint(
+                            (subject, bases.get(subject), ALL)
+                        )
+                    if is_settled:
+                        self._told.add((thesis.id, subject))
+                        yield case.result()
 
 
 def _subjects(thesis: Thesis, manifest: Manifest, run: RunInfo, rows: Sequence[Result]) -> list[str]:

@@ -56,7 +56,7 @@ def _group(report: Report, group: theses.Group) -> str:
     parts = [
         group.title and f"### {escape(group.title)}",
         glossary(theses.terms_of(report, group.results)),
-        table(wording.claims_table(report, group.results, statements=True)),
+        table(wording.claims_table(report, group.results)),
     ]
     return "\n\n".join(filter(None, parts))
 

@@ -1,79 +1,184 @@
-"""The report as plain text."""
+"""The report as plain text. Its width does not grow with the checkpoints, and the theses come last."""
 
-import textwrap
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tabulate import tabulate
-
-from mechkit.progress import printable
+from mechkit.progress import printable, wrapped
 from mechkit.report import theses, wording
-from mechkit.report.schema import Comparison, Report
+from mechkit.report.schema import ALL, Comparison, Report, Result, ThesisResult
 
-_NARROWEST_COLUMN = 22
+_LONGEST_LABEL = 7
+# Beyond this many checkpoints, a thesis gives its reasons only when asked.
+_MOST_REASONS = 4
+_MARKS = {"~": "marginal", "!": "fragile"}
 
 
-def render(report: Report, width: int) -> str:
-    """Claims in error are left out of the table: each cause is told once, below it."""
+def render(report: Report, width: int, *, verbose: bool = False) -> str:
+    """Claims in error get no row. Each cause is told once, at the end, where a red comparison is too."""
+    labels, comparison = _labels(report), report.run.comparison
     shown = [result for result in report.claims if result.verdict != "error"]
-    parts = [
-        _theses(report, width),
-        table(theses.series_table(report), width),
-        *(_group(report, group, width) for group in theses.groups(report, shown)),
-        table(wording.series_table(report), width),
-        table(wording.fragile_table(report), width),
-        "\n".join(f"Note: {printable(note)}" for note in wording.notes(report)),
-        "\n".join(map(printable, wording.how_run(report))),
-        render_comparison(report.run.comparison, width, with_errors=False) if report.run.comparison else "",
-        "\n".join(f"ERROR in {printable(error)}" for error in wording.errors(report)),
-        "\n".join(map(printable, _summary(report))),
+    compared = render_comparison(comparison, width, with_errors=False) if comparison else ""
+    is_red = bool(comparison and comparison.red)
+    rows = [
+        line
+        for group in theses.groups(report, shown)
+        for line in _group(report, group, labels, width, verbose)
     ]
-    return "\n\n".join(filter(None, parts))
+    remarks = [
+        *_turns(report, labels),
+        *(
+            f"Fragile: {id} on {on} {was}; flipped by {by}"
+            for id, on, was, by in wording.fragile_table(report).rows
+        ),
+        *(f"Note: {note}" for note in wording.notes(report) if verbose),
+        *wording.how_run(report),
+        *wording.cautions(report),
+        f"{'Claims: ' * bool(report.theses)}{wording.tally(report)} ({wording.setting(report)})",
+    ]
+    parts = [
+        [_lines(_legend(report, labels, shown, verbose), width), *rows] if rows else [],
+        [_lines(remarks, width), "" if is_red else compared],
+        _theses(report, labels, width, verbose),
+        [
+            compared if is_red else "",
+            _lines((f"ERROR in {error}" for error in wording.errors(report)), width),
+        ],
+    ]
+    return "\n\n".join(filter(None, ("\n".join(filter(None, part)) for part in parts)))
 
 
 def render_comparison(comparison: Comparison, width: int, *, with_errors: bool = True) -> str:
     changes = [change for change in comparison.changes if with_errors or change.kind != "error"]
-    lines = [wording.comparison_headline(comparison), *(f"  differs: {d}" for d in comparison.differences)]
-    tables = table(theses.changes_table(comparison), width), table(wording.changes_table(changes), width)
-    return "\n".join(filter(None, [*map(printable, lines), "\n\n".join(filter(None, tables))]))
-
-
-def _theses(report: Report, width: int) -> str:
-    lines = []
-    for each in theses.by_id(report):
-        lines.append(_wrapped(f"{each[0].statement} ({each[0].id})", width, ""))
-        for thesis in each:
-            where = f"{theses.standing(thesis).upper()} on {theses.subject(report, thesis)}"
-            lines.append(_wrapped(f"{where}. {thesis.reason}", width, "  "))
-    return "\n".join(lines + [_wrapped(term, width, "") for term in theses.terms_of_theses(report)])
-
-
-def _group(report: Report, group: theses.Group, width: int) -> str:
-    title = [printable(f"── {group.title}")] if group.title else []
-    terms = [_wrapped(term, width, "  ") for term in theses.terms_of(report, group.results)]
-    return "\n".join([*title, *terms, table(wording.claims_table(report, group.results), width)])
-
-
-def _summary(report: Report) -> list[str]:
-    claims = f"{wording.tally(report)} ({wording.setting(report)})"
-    if report.theses:
-        return [f"Theses: {theses.tally(report)}.", f"Claims: {claims}", *wording.cautions(report)]
-    return [claims, *wording.cautions(report)]
-
-
-def _wrapped(text: str, width: int, indent: str) -> str:
-    """Ids and options are not split, so that they can be copied."""
-    return textwrap.fill(
-        printable(text), width, initial_indent=indent, subsequent_indent=f"{indent}  ", break_on_hyphens=False
+    lines = [f"differs: {difference}" for difference in comparison.differences]
+    lines += [f"{id} on {on}: {old} → {new}" for id, on, old, new in theses.changes_table(comparison).rows]
+    for id, on, kind, old, new, tolerance in wording.changes_table(changes).rows:
+        allowed = f" (tolerance {tolerance})" if tolerance else ""
+        lines.append(f"{id} on {on}: {kind}: {old or 'absent'} → {new or 'absent'}{allowed}")
+    return "\n".join(
+        [wrapped(wording.comparison_headline(comparison), width), *(wrapped(x, width, "  ") for x in lines)]
     )
 
 
-def table(content: wording.Table, width: int) -> str:
-    """Columns from the fourth on are wrapped to fit. Ids and names never are, so that they can be copied."""
-    if not content.rows:
-        return ""
-    headers, *rows = ([printable(cell) for cell in row] for row in (content.headers, *content.rows))
-    padded = [f"{header}  " for header in headers]  # As tabulate does.
-    widths = [max(map(len, column)) for column in zip(padded, *rows, strict=True)]
-    while sum(widths) + 2 * len(widths) > width and max(widths[3:], default=0) > _NARROWEST_COLUMN:
-        widths[widths.index(max(widths[3:]), 3)] -= 1
-    wrapped = [[textwrap.fill(cell, room) for cell, room in zip(row, widths, strict=True)] for row in rows]
-    return tabulate(wrapped, headers, disable_numparse=True)
+def _lines(texts: Iterable[str], width: int, indent: str = "") -> str:
+    return "\n".join(wrapped(text, width, indent) for text in texts)
+
+
+def _labels(report: Report) -> dict[str, str]:
+    """What stands for each checkpoint in a row: its name if that is short, else its role or its number."""
+    names = {name: short for name, short in wording.subject_names(report).items() if name != ALL}
+    roles = {subject.name: str(subject.role) for subject in report.run.subjects}
+    if all(len(short) <= _LONGEST_LABEL for short in names.values()):
+        return names | {ALL: ALL}
+    if roles.keys() == names.keys() and len(set(roles.values())) == len(roles):
+        return roles | {ALL: ALL}
+    return {name: f"#{number}" for number, name in enumerate(names, 1)} | {ALL: ALL}
+
+
+def _legend(
+    report: Report, labels: Mapping[str, str], shown: Sequence[Result], verbose: bool
+) -> Iterator[str]:
+    names = wording.subject_names(report)
+    if stand_ins := [f"{label} = {names[n]}" for n, label in labels.items() if label != names.get(n, label)]:
+        yield f"{', '.join(stand_ins)}."
+    used = {mark for result in shown for mark in _marks(result)}
+    meanings = [f"{mark} is {meaning}." for mark, meaning in _MARKS.items() if mark in used]
+    if meanings or not verbose:
+        yield " ".join([*meanings, *["-v gives each rule, reason and note."] * (not verbose)])
+
+
+def _marks(result: Result) -> str:
+    return "~" * result.marginal + "!" * (result.robustness == "fragile")
+
+
+def _group(
+    report: Report, group: theses.Group, labels: Mapping[str, str], width: int, verbose: bool
+) -> Iterator[str]:
+    if group.title:
+        yield wrapped(f"── {group.title}", width)
+    if verbose:
+        yield _lines(theses.terms_of(report, group.results), width, "  ")
+    listed, folded = [], dict[str, list[Result]]()
+    for result in group.results:
+        is_behind = result.verdict == "n/a" and result.unmet and not result.pool and not report.run.ungated
+        (folded.setdefault(result.unmet[0].gate, []) if is_behind and not verbose else listed).append(result)
+
+    cells = [[printable(x) for x in (r.id, labels[r.subject], r.verdict + _marks(r))] for r in listed]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for result, own in zip(listed, cells, strict=True):
+        columns = (0, 1, 2) if len(labels) > 2 else (0, 2)
+        start = "".join(f"{own[n]:{widths[n]}} " for n in columns)
+        if len(start + wording.measured(result)) > width:  # The interval is worth more than the alignment.
+            start = "".join(f"{own[n]} " for n in columns)
+        yield (start + _outcome(result, width - len(start), verbose)).rstrip()
+        if verbose:
+            yield _lines(_details(result), width, "    ")
+    for gate, results in folded.items():
+        on = list(dict.fromkeys(labels[result.subject] for result in results))
+        where = f" ({', '.join(on) if len(on) < 3 else f'{len(on)} checkpoints'})" * (len(labels) > 2)
+        yield wrapped(f"{wording.counted(len(results), 'row')} n/a behind {gate}{where}", width)
+
+
+def _outcome(result: Result, room: int, verbose: bool) -> str:
+    """As much as fits: the value, its interval, the check that decided, and the published figure."""
+    if result.value is None:
+        reason = "" if verbose or room < 2 else printable(result.reason or "")
+        return reason if len(reason) <= room else f"{reason[: room - 1]}…"
+    text = wording.measured(result) if len(wording.measured(result)) <= room else wording.number(result.value)
+    for more in (
+        () if verbose else (wording.deciding(result), result.published and f"published {result.published}")
+    ):
+        if more and len(longer := f"{text}; {printable(more)}") <= room:
+            text = longer
+    return text
+
+
+def _details(result: Result) -> Iterator[str]:
+    details = {
+        "rule": result.rule,
+        "reason": result.reason,
+        "decided by": wording.deciding(result),
+        "published": result.published,
+        "under stress": result.robustness,
+    }
+    return (f"{name}: {text}" for name, text in details.items() if text)
+
+
+def _turns(report: Report, labels: Mapping[str, str]) -> Iterator[str]:
+    series = wording.series(report)
+    by_claim: dict[str, dict[str, str]] = {}
+    for result in report.claims:
+        by_claim.setdefault(result.id, {})[result.subject] = result.verdict
+    for id, verdicts in by_claim.items():
+        pairs = itertools.pairwise(name for name in series if name in verdicts)
+        if turns := [f"{labels[b]} ({verdicts[b]})" for a, b in pairs if verdicts[a] != verdicts[b]]:
+            yield f"{id}: verdict changes at {', '.join(turns)}"
+
+
+def _theses(report: Report, labels: Mapping[str, str], width: int, verbose: bool) -> list[str]:
+    lines = [_lines(theses.terms_of_theses(report), width)]
+    earlier: dict[str, str] = {}
+    for each in theses.by_id(report):
+        lines.append(wrapped(each[0].statement + f" ({each[0].id})" * verbose, width))
+        if verbose or len(each) <= _MOST_REASONS:
+            reasons = [
+                "The reason is the same." if earlier.get(t.subject) == t.reason else t.reason for t in each
+            ]
+            standings = [
+                f"{_standing(t)} on {theses.subject(report, t)}. {why}"
+                for t, why in zip(each, reasons, strict=True)
+            ]
+        else:
+            standings = [_stretch(list(same), labels) for _, same in itertools.groupby(each, _standing)]
+        lines.append(_lines(standings, width, "  "))
+        earlier = {thesis.subject: thesis.reason for thesis in each}
+    return [*lines, wrapped(f"Theses: {theses.tally(report)}.", width)] if report.theses else []
+
+
+def _standing(thesis: ThesisResult) -> str:
+    return theses.standing(thesis).upper()
+
+
+def _stretch(same: Sequence[ThesisResult], labels: Mapping[str, str]) -> str:
+    """Of a series. Each begins where the standing changes."""
+    ends = dict.fromkeys(labels.get(thesis.subject, thesis.subject) for thesis in (same[0], same[-1]))
+    return f"{_standing(same[0])} on {' to '.join(ends)}"

@@ -136,21 +136,27 @@ def rerun_command(report: Report, result: Result) -> str:
     return shlex.join([*report.run.command, "-k", result.id.partition("[")[0]])
 
 
-def claims_table(report: Report, results: Iterable[Result], *, statements: bool = False) -> Table:
+def deciding(result: Result) -> str:
+    """The check that fails or is in doubt, where that is not the one behind the claim's value."""
+    checks = [c for c in result.checks[1:] if not c.holds or (c.marginal and result.marginal)]
+    return (
+        f"{checks[-1].label or 'also'} {with_interval(checks[-1].value, checks[-1].interval)}"
+        if checks
+        else ""
+    )
+
+
+def claims_table(report: Report, results: Iterable[Result]) -> Table:
     names, rows = subject_names(report), []
     for result in results:
         shown = measured(result)
         if result.reason and (result.verdict != "fails" or not shown):
             shown = f"{shown} ({result.reason})" if shown else result.reason
-        elif deciding := [c for c in result.checks[1:] if not c.holds or (c.marginal and result.marginal)]:
-            shown += (
-                f"; {deciding[-1].label or 'also'} {with_interval(deciding[-1].value, deciding[-1].interval)}"
-            )
+        elif check := deciding(result):
+            shown += f"; {check}"
         row = [result.id, names[result.subject], verdict(result), shown, result.rule, result.published or ""]
-        rows.append(row + [result.statement] * statements)
-    return Table(
-        ["claim", "checkpoint", "verdict", "measured", "rule", "published"] + ["statement"] * statements, rows
-    )
+        rows.append([*row, result.statement])
+    return Table(["claim", "checkpoint", "verdict", "measured", "rule", "published", "statement"], rows)
 
 
 def fragile_table(report: Report) -> Table:

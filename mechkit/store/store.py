@@ -111,8 +111,9 @@ class Store:
         state = digest(as_text(path.resolve()), *file_state(path))
         return self.record(f"local-files/digest/{state}", str, lambda: file_digest(path))
 
-    def has_record(self, name: str) -> bool:
-        return name in self._records or os.path.isfile(self.folder / ENTRIES / as_path(f"{name}.json"))  # noqa: PTH113
+    def has(self, name: str) -> bool:
+        files = (self.folder / ENTRIES / as_path(f"{name}.{suffix}") for suffix in ("json", "safetensors"))
+        return name in self._records or any(map(os.path.isfile, files))
 
     def has_any(self, step: str) -> bool:
         """Whether any tensors are stored under `OWNER/STEP`."""

@@ -74,7 +74,7 @@ class Backing:
     @property
     def _engine_path(self) -> str | None:
         """For the report, which must load nothing: None until the model has run, in this run or another."""
-        return self._abilities.path if self._store.has_record(self._shelf.key("abilities")) else None
+        return self._abilities.path if self._store.has(self._shelf.key("abilities")) else None
 
     @property
     def _engine(self) -> Engine:

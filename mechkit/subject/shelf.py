@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from mechkit.errors import MechkitError
 from mechkit.models.checkpoint import Checkpoint
+from mechkit.models.cores import fit_threads
 from mechkit.models.devices import Placement, activation_budget
 from mechkit.models.isolation import undisturbed
 from mechkit.paths import as_text
@@ -60,6 +61,7 @@ class Shelf:
 
     def cleanly(self, compute: Callable[[], T]) -> T:
         """So that what it gives depends on nothing but its key."""
+        fit_threads()
         with undisturbed(self._placement.kind):
             return self.of_these_files(compute)
 

@@ -24,21 +24,23 @@ class Slot:
         self,
         placement: Placement,
         *,
+        when_needed: Callable[[], None] = lambda: None,
         before_load: Callable[[], None] = lambda: None,
         after_unload: Callable[[], None] = lambda: None,
     ) -> None:
-        """`before_load` is called once a checkpoint's weights have arrived."""
+        """`when_needed` is called before a checkpoint's weights are fetched, and `before_load` after."""
         self.placement = placement
         self.model_loads = 0
         self.resident: str | None = None
         """The name of the checkpoint whose model is loaded."""
-        self._before_load, self._after_unload = before_load, after_unload
+        self._when_needed, self._before_load, self._after_unload = when_needed, before_load, after_unload
         self._engine: Engine | None = None
         self._gave_away = False
         self._downloads: dict[str, subprocess.Popen[bytes]] = {}
 
     def engine(self, name: str, start: Callable[[], Engine]) -> Engine:
         if self._engine is None or self.resident != name:
+            self._when_needed()
             self.unload()
             self._engine = start()
             self.resident = name

@@ -53,6 +53,7 @@ def test_bf16_attention_tells_large_scores_apart():
 
 @pytest.mark.skipif(not matmul._has_onednn(), reason="oneDNN is used on x86 only")
 def test_a_model_wide_enough_for_onednn_equals_the_plain_path(tmp_path, monkeypatch):
+    monkeypatch.setenv("MECHKIT_ONEDNN", "1")
     engine = start(save_tiny("qwen2", tmp_path, hidden_size=256, head_dim=64, intermediate_size=256))
     call = PROMPTS[:3], mixed_variants(engine, 3), SITES
     expected = plain_twin(engine).capture(*call)

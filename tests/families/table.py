@@ -1,10 +1,12 @@
 """The generated part of `docs/families.md`."""
 
+import json
 import re
 from collections import Counter
 
 import transformers
 
+from mechkit.plan.outline import PATHS
 from tests.harness import ROOT
 
 PAGE = ROOT / "docs/families.md"
@@ -37,6 +39,14 @@ def write(outcomes):
         "|---|---|---|",
     ]
     PAGE.write_text(PAGE.read_text().partition(_MARK)[0] + "\n".join([*lines, *rows, ""]))
+    PATHS.write_text(json.dumps(slower_paths(), indent=0) + "\n")
+
+
+def slower_paths():
+    """What a plan expects of each model type, from the page."""
+    return {
+        path: sorted(f for f, own in listed().items() if own == path and "+" not in f) for path in _PATHS[1:]
+    }
 
 
 def listed():

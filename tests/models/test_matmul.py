@@ -8,6 +8,12 @@ from mechkit.models import matmul
 pytestmark = pytest.mark.skipif(not matmul._has_onednn(), reason="oneDNN is used on x86 only")
 
 
+@pytest.fixture(autouse=True)
+def on_amd(monkeypatch):
+    monkeypatch.delenv("MECHKIT_ONEDNN", raising=False)
+    monkeypatch.setattr(matmul, "_is_amd", lambda: True)
+
+
 @pytest.mark.parametrize("rows", [(), (0,), (1,), (8,), (3, 43), (1, 513)], ids=str)
 @pytest.mark.parametrize("biased", [True, False])
 def test_the_product_equals_torchs_whatever_the_shape_and_strides(rows, biased):
@@ -49,3 +55,11 @@ def test_only_large_fp32_layers_are_accelerated_and_that_can_be_turned_off(monke
     assert list(matmul.accelerable(layers)) == [layers[0]]
     monkeypatch.setenv("MECHKIT_ONEDNN", "0")
     assert not matmul.accelerable(layers)
+
+
+def test_other_makers_processors_keep_torchs_own_products_unless_asked(monkeypatch):
+    monkeypatch.setattr(matmul, "_is_amd", lambda: False)
+    layers = nn.Sequential(nn.Linear(256, 256))
+    assert not matmul.accelerable(layers)
+    monkeypatch.setenv("MECHKIT_ONEDNN", "1")
+    assert list(matmul.accelerable(layers)) == [layers[0]]

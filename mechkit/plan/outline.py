@@ -1,0 +1,81 @@
+"""A checkpoint's size and likely path, from its configuration."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import huggingface_hub as hub
+
+from mechkit.errors import CheckpointError
+from mechkit.models.checkpoint import Checkpoint, read_config
+from mechkit.models.config import load_config
+from mechkit.models.folder import matching
+from mechkit.models.hub_errors import hub_errors_explained
+from mechkit.models.quantised import is_quantised
+from mechkit.models.shape import Shape, shape_of, stated
+from mechkit.models.wrappers import outline
+
+PATHS = Path(__file__).with_name("paths.json")
+"""The families that miss the fast path, as `make families` found them."""
+
+
+@dataclass(frozen=True)
+class Outline:
+    shape: Shape
+    parameters: int
+    in_blocks: int
+    """The parameters that a token meets in the blocks, which leaves out the experts that it does not."""
+    is_quantised: bool
+    path: str
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "Outline":
+        from torch import nn
+
+        weights = checkpoint.weights
+        config = load_config(weights)
+        shape, text = shape_of(config), config.get_text_config()
+        try:
+            model = outline(config, weights.trusted)
+        except Exception as error:  # A family's code can fail in any way at all.
+            raise CheckpointError(f"{checkpoint.name}: its configuration builds no model ({error})") from None
+        experts = stated(text, "num_local_experts", "num_experts", "n_routed_experts") or 1
+        share = min(1, (stated(text, "num_experts_per_tok", "top_k_experts") or experts) / experts)
+
+        def met(module: nn.Module) -> int:
+            return round(
+                sum(x.numel() * (share if ".experts." in n else 1) for n, x in module.named_parameters())
+            )
+
+        stacks = [m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == shape.layers]
+        slower = json.loads(PATHS.read_bytes())
+        paths = (path for path, kinds in slower.items() if {config.model_type, text.model_type} & set(kinds))
+        return cls(
+            shape,
+            int(model.num_parameters()),
+            max(map(met, stacks or [model])),
+            is_quantised(weights.name, read_config(weights.folder / "config.json")),
+            next(paths, "fast"),
+        )
+
+
+def download_bytes(checkpoint: Checkpoint) -> int | None:
+    """Of the weights that are not here yet. None if the hub does not say."""
+    total = 0
+    for part in filter(None, (checkpoint, checkpoint.adapts)):
+        if part.repo and part.awaits_download:
+            try:
+                with hub_errors_explained(part.name):
+                    files = (
+                        hub.model_info(part.repo, revision=part.commit, files_metadata=True).siblings or []
+                    )
+            except CheckpointError:
+                return None
+            sizes = {file.rfilename: file.size for file in files}
+            missing = [
+                n for n in matching(list(sizes), part.weight_patterns()) if not (part.folder / n).exists()
+            ]
+            if any(sizes[name] is None for name in missing):
+                return None
+            total += sum(sizes[name] or 0 for name in missing)
+    return total
