@@ -12,7 +12,7 @@ from benchmarks import table
 from benchmarks.harness import BenchmarkError, Harness
 from mechkit.errors import MechkitError
 
-ON_CPU = ("edits", "patching", "framing", "steering", "probes", "scaling", "families", "default")
+ON_CPU = ("edits", "patching", "framing", "steering", "probes", "scaling", "families", "default", "busy")
 NAMES = (*ON_CPU, "gpu")
 
 

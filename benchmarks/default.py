@@ -1,56 +1,49 @@
-"""The default run as a user starts it: on an empty cache, then again."""
+"""The default run on an empty cache, then again, and then that of the first release."""
 
-import json
+import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import ROOT, SMALL, BenchmarkError, Harness
+from benchmarks import command
+from benchmarks.harness import ROOT, BenchmarkError, Harness
 from benchmarks.measure import Timed
 from benchmarks.table import Row
 
-_COLD_SECONDS, _COLD_BYTES, _WARM_SECONDS = 8 * 60, 6e9, 10
+RELEASE = "bb96ee2"
+_OF_THE_RELEASE, _UNTIL_A_THESIS, _WARM_SECONDS = 0.7, 0.15, 5
 
 
 def rows(harness: Harness) -> list[Row]:
-    # Even a tiny model would cost each run the import of transformers, so tiny mode judges printed figures.
-    options = ["--claims-published", "-k", "framing.it-shift-positive"] if harness.tiny else []
-    if not harness.tiny:
-        for name in (SMALL, f"{SMALL}-Instruct"):
-            harness.model(name)  # So that no download is timed.
-    with tempfile.TemporaryDirectory() as folder:
-        cold, warm = (_run(harness, Path(folder), options) for _ in range(2))
-    if warm.numbers != cold.numbers or warm.details["model_loads"]:
-        raise BenchmarkError("the warm run loaded a model, or its results differ from the cold run's")
+    options, environment = command.selection(harness), harness.environment()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        cold, warm = (command.run(folder / "ours", options, environment) for _ in range(2))
+        if warm.numbers != cold.numbers or warm.details["model_loads"]:
+            raise BenchmarkError("the warm run loaded a model, or its results differ from the cold run's")
+        theirs = command.run(folder / "theirs", options, environment, _release(folder, harness))
 
     note = (
-        f"Default run: {len(cold.numbers)} results, equal cold and warm; exit status "
-        f"{cold.details['status']}. Its time and memory are the whole process's, loading included."
+        f"Default run: {len(cold.numbers)} results, equal cold and warm; exit status {cold.details['status']}"
+        f"; {len(cold.details['output'].splitlines())} lines. Time and memory are the whole process's."
     )
-    fits = cold.seconds <= _COLD_SECONDS and (cold.peak_bytes or 0) <= _COLD_BYTES
+    ratio, first = cold.seconds / theirs.seconds, Timed(cold.details["first_thesis"], 0, None, None)
+    share = first.seconds / cold.seconds
+    against = RELEASE, theirs, f"{ratio:.2f}× its time", f"≤ {_OF_THE_RELEASE}×", ratio <= _OF_THE_RELEASE
+    until = "the whole", cold, f"{share:.0%}", f"≤ {_UNTIL_A_THESIS:.0%}", share <= _UNTIL_A_THESIS
     return [
-        Row("The default run, cold", cold, target="≤ 8 min on two cores, ≤ 6 GB", met=fits, notes=[note]),
+        Row("The default run, cold", cold, *against, notes=[note]),
+        Row("The same, until the first thesis is printed", first, *until),
         Row("The default run, warm", warm, target=f"≤ {_WARM_SECONDS} s", met=warm.seconds <= _WARM_SECONDS),
     ]
 
 
-def _run(harness: Harness, folder: Path, options: list[str]) -> Timed:
-    report, log, measured = folder / "report/claims.json", folder / "log", folder / "cost.json"
-    report.unlink(missing_ok=True)
-    own = [f"--claims-cache={folder / 'cache'}", f"--claims-report={report.parent}", "--claims-device=cpu"]
-    command = [sys.executable, "-m", "pytest", "claims/", "-p", "no:cacheprovider", *own, *options]
-    launcher = [sys.executable, "-m", "benchmarks.process_cost", str(measured)]
-    with log.open("w") as output:
-        subprocess.check_call(
-            [*launcher, *command], cwd=ROOT, env=harness.environment(), stdout=output, stderr=output
-        )
-    cost = json.loads(measured.read_bytes())
-
-    found = json.loads(report.read_bytes()) if report.is_file() else {"claims": []}
-    results = [[row["id"], row["subject"], row["verdict"], row.get("value")] for row in found["claims"]]
-    # A claim that fails has done its work. One that errors has not.
-    if cost["status"] not in (0, 1) or not results or any(row[2] == "error" for row in results):
-        raise BenchmarkError(f"the run did not judge all its claims:\n{log.read_text()[-2000:]}")
-    details = {"model_loads": found["run"]["model_loads"], "status": cost["status"]}
-    return Timed(cost["seconds"], cost["cpu_seconds"], cost["peak_bytes"], results, details)
+def _release(folder: Path, harness: Harness) -> Path:
+    """Its files. Tiny mode takes today's, as a shallow clone has no others."""
+    if harness.tiny:
+        return ROOT
+    archive = folder / "release.zip"
+    if subprocess.run(["git", "archive", f"--output={archive}", RELEASE], cwd=ROOT).returncode:
+        raise BenchmarkError(f"this checkout does not hold the commit {RELEASE}")
+    shutil.unpack_archive(archive, folder / "release")
+    return folder / "release"

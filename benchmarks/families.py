@@ -17,7 +17,7 @@ _TINY_STATE = {"linear_key_head_dim": 4, "linear_value_head_dim": 4, "head_dim":
 def rows(harness: Harness) -> list[Row]:
     found = []
     for name in _FAST:
-        found += against_generate(harness, harness.model(name), harness.label(name), _FAST_TARGET, {"": "1"})
+        found += against_generate(harness, harness.model(name), harness.label(name), _FAST_TARGET, {"": ""})
     return [*found, *hybrid(harness), *against_one_pass(harness, _OLMO, {"0": "one plain pass"})]
 
 
@@ -29,4 +29,4 @@ def hybrid(harness: Harness) -> list[Row]:
     model = standins.random_model(AutoConfig.from_pretrained(folder), "cpu", "float32")
     model.save_pretrained(folder)
     label = f"a random hybrid of {model.num_parameters() / 1e6:.0f}M weights"
-    return against_generate(harness, str(folder), label, _BATCHED_TARGET, {"": "1"})
+    return against_generate(harness, str(folder), label, _BATCHED_TARGET, {"": ""})

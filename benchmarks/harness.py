@@ -16,8 +16,8 @@ from mechkit.models.checkpoint import resolve
 
 ROOT = Path(__file__).parents[1]
 SMALL = "HuggingFaceTB/SmolLM2-135M"
-# oneDNN is part of the product but not of the algorithm, so some rows are measured both ways.
-MATMULS = {"": "1", ", `MECHKIT_ONEDNN=0`": "0"}
+# On AMD, oneDNN is part of the product but not of the algorithm, so some rows are measured both ways.
+MATMULS = {"": "", ", `MECHKIT_ONEDNN=0`": "0"}
 
 P = ParamSpec("P")
 
@@ -47,12 +47,12 @@ class Harness:
     def label(self, name: str) -> str:
         return "a tiny model" if self.tiny else name.rpartition("/")[2]
 
-    def environment(self, onednn: str = "1") -> dict[str, str]:
+    def environment(self, onednn: str = "") -> dict[str, str]:
         threads = {f"{library}_NUM_THREADS": str(self.threads) for library in ("OMP", "MKL", "OPENBLAS")}
         return {**os.environ, **threads, "MECHKIT_ONEDNN": onednn, "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 
     def side(
-        self, function: Callable[P, Timed], *, python: str = sys.executable, onednn: str = "1"
+        self, function: Callable[P, Timed], *, python: str = sys.executable, onednn: str = ""
     ) -> Callable[P, Timed]:
         """`function`, to be run in a new process. Its arguments are JSON values, given by name."""
 

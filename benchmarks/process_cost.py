@@ -1,4 +1,4 @@
-"""`python -m benchmarks.process_cost FILE COMMAND...` writes the command's cost to FILE as JSON.
+"""`python process_cost.py FILE COMMAND...` writes the command's cost to FILE as JSON.
 
 Linux starts a child's peak memory at its parent's, so the parent must be this small process.
 """

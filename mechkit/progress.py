@@ -106,7 +106,7 @@ def uncaptured() -> Iterator[None]:
         _is_lent = False
 
 
-def track(items: Sequence[T], label: str = "") -> Iterable[T]:
+def track(items: Sequence[T], label: str) -> Iterable[T]:
     """Iterate over `items`. The progress line shows `label`, and takes the loop's pace into account."""
     LOOPS.append(loop := Loop(label, len(items), time.monotonic()))
     try:

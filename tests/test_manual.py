@@ -64,7 +64,7 @@ def test_every_example_reaches_verdicts_without_an_error(page, folder):
     ran = list(run_page(page, folder))
     assert len(ran) > 1
     for words, outcome in ran:
-        if words[0] in ("list", "cache") or "--collect-only" in words:
+        if words[0] in ("list", "cache") or {"--collect-only", "--plan"} & set(words):
             assert outcome.code == 0, (words, outcome)
         else:
             verdicts = {row["verdict"] for row in outcome.report["claims"]}

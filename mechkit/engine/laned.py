@@ -178,7 +178,7 @@ class LanedEngine(Engine):
             return True
 
         with self._active():
-            for bucket in track(self._buckets(list(map(len, lanes.prompts)))):
+            for bucket in track(self._buckets(list(map(len, lanes.prompts))), ""):
                 # Not recursion: a closure that names itself is a cycle, which would hold the results.
                 waiting = [(bucket, len(lanes))]
                 while waiting:

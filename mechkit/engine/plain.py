@@ -38,7 +38,7 @@ class PlainEngine(Engine):
         forced = forced_tokens(then, len(prompts))
         self.check(prompts, variants, sites, forced.shape[1])
         lanes: dict[Site, list[Tensor]] = {site: [] for site in sites}
-        for number, prompt in enumerate(track(prompts)):
+        for number, prompt in enumerate(track(prompts, "")):
             fed, read = tuple(forced[number].tolist()), None if at is None else at[number].tolist()
             for variant in variants:
                 _, seen = self.forward(prompt, fed, variant, number, sites, read)
@@ -67,7 +67,7 @@ class PlainEngine(Engine):
                     break
             return output
 
-        return [[continuation(n, v) for v in variants] for n in track(range(len(prompts)))]
+        return [[continuation(n, v) for v in variants] for n in track(range(len(prompts)), "")]
 
     def _likeliest(self, logits: Tensor, residual: Tensor) -> int:
         # The model's own logits are capped already, which in bf16 makes ties.

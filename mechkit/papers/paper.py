@@ -143,7 +143,8 @@ class Paper:
         self._require_own(steps, "a cost")
 
         def declare(function: F) -> F:
-            cost = Cost(function, frozenset.intersection(*(step.choices for step in steps)))
+            name = f"{self.name}.{len(self._sharing)}"
+            cost = Cost(name, function, frozenset.intersection(*(step.choices for step in steps)))
             self._sharing[cost] = steps
             for step in steps:
                 step.costs.append(cost)

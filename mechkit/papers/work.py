@@ -40,6 +40,7 @@ class Work:
 class Cost:
     """Work that some steps share."""
 
+    name: str
     function: Callable[[Any, Any, Any, Shape], Work | Sequence[Work]]
     choices: frozenset[str]
     """It is done once for each combination of these."""

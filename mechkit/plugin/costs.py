@@ -29,8 +29,7 @@ class Piece(NamedTuple):
 
     @property
     def name(self) -> str:
-        function = self.cost.function
-        return " ".join([self.target.name, function.__module__, function.__qualname__, *self.chosen])
+        return " ".join([self.target.name, self.cost.name, *self.chosen])
 
 
 class Costs:

@@ -17,7 +17,7 @@ from mechkit.store.store import Store
 
 _SECONDS_BETWEEN_DRAWINGS = 1
 # A log's lines come ever more rarely.
-_FIRST_LINE_AFTER, _MOST_SECONDS_BETWEEN_LINES = 30, 600
+_FIRST_LINE_AFTER, _MOST_SECONDS_BETWEEN_LINES = 30, 300
 # The estimates count for as much as this share of the run, done at the pace that they promise.
 _TRUST = 0.05
 _SHORTEST_LOOP = 10
@@ -136,7 +136,7 @@ class Status:
                 progress.draw(line)
             elif spent >= next_line:
                 progress.notice(line[: shutil.get_terminal_size().columns - 1])
-                next_line += min(next_line, _MOST_SECONDS_BETWEEN_LINES)
+                next_line += min(2 * next_line, _MOST_SECONDS_BETWEEN_LINES)
 
     def _look(self) -> None:
         """At the cache, which also shows what workers have done, and what was computed ahead of its claim."""

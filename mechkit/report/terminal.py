@@ -10,6 +10,7 @@ from mechkit.report.schema import ALL, Comparison, Report, Result, ThesisResult
 _LONGEST_LABEL = 7
 # Beyond this many checkpoints, a thesis gives its reasons only when asked.
 _MOST_REASONS = 4
+_FEW_ROWS = 40
 _MARKS = {"~": "marginal", "!": "fragile"}
 
 
@@ -30,7 +31,7 @@ def render(report: Report, width: int, *, verbose: bool = False) -> str:
             f"Fragile: {id} on {on} {was}; flipped by {by}"
             for id, on, was, by in wording.fragile_table(report).rows
         ),
-        *(f"Note: {note}" for note in wording.notes(report) if verbose),
+        *(f"Note: {note}" for note in wording.notes(report) if verbose or len(shown) <= _FEW_ROWS),
         *wording.how_run(report),
         *wording.cautions(report),
         f"{'Claims: ' * bool(report.theses)}{wording.tally(report)} ({wording.setting(report)})",

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from benchmarks import default, edits, families, framing, gpu, patching, scaling, standins, steering
+from benchmarks import busy, default, edits, families, framing, gpu, patching, scaling, standins, steering
 from benchmarks.studies import bundled_testbed
 
 
@@ -54,9 +54,14 @@ def test_a_thousand_triplets_are_distinct_and_of_the_real_lengths():
 
 def test_the_default_run_goes_through_the_real_command(harness):
     ballast = b"x" * 10**9  # The benchmark's own memory must not count as the run's.
-    cold, warm = default.rows(harness)
+    cold, _, warm = default.rows(harness)
     assert {claim for claim, *_ in warm.ours.numbers} == {"framing.it-shift-positive"}
     assert 20e6 < cold.ours.peak_bytes < len(ballast)
+
+
+def test_the_run_beside_a_busy_core_gives_the_values_of_one_thread(harness):
+    (row,) = busy.rows(harness)
+    assert row.ours.numbers == row.theirs.numbers
 
 
 def test_the_gpu_benchmark_runs_on_the_cpu(harness):

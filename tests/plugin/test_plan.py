@@ -48,15 +48,15 @@ PAPER = """
 
     dear_gap, cheap_gap, gated_gap = map(PAPER.fixture, (dear, cheap, behind))
 
-    @claim("own.dear", "Dear.")
+    @claim("own.dear")
     def test_dear(dear_gap, expect):
         expect(1).at_least(0)
 
-    @claim("own.cheap", "Cheap.")
+    @claim("own.cheap")
     def test_cheap(cheap_gap, expect):
         expect(GATE).at_least(0)
 
-    @claim("own.gated", "Gated.", gates=["own.cheap"])
+    @claim("own.gated", gates=["own.cheap"])
     def test_gated(gated_gap, expect):
         expect(1).at_least(0)
 
@@ -92,7 +92,7 @@ def test_a_plan_reads_no_weights_and_writes_no_report_or_baseline(kit, tmp_path)
         "fast",
         0,
     )
-    assert len(checkpoint["theses"]) == 8
+    assert len(checkpoint["theses"]) == 7  # One more needs a base.
     assert all(id in outcome.output for id in checkpoint["theses"])
     assert plan["uncounted"] == []
 
@@ -131,7 +131,7 @@ def test_what_is_cached_or_behind_a_gate_known_to_be_shut_costs_nothing(project,
 
 def test_a_claim_without_a_declared_cost_is_named_and_not_run(project):
     lone = """
-    @claim("own.lone", "Lone.")
+    @claim("own.lone")
     def test_lone(subject):
         open("ran", "w").close()
     """

@@ -41,18 +41,21 @@ def structure(document):
 )
 def test_hostile_text_stays_text(text):
     assert structure(markdown.render(everywhere(text))) == structure(markdown.render(everywhere("plain")))
-    for shown in (terminal.render(everywhere(text), 1000), markdown.render(everywhere(text))):
+    # A name of the same length, as short and long ones are laid out differently.
+    hostile, harmless = everywhere(text), everywhere("a" * len(text))
+    for shown in (
+        *(terminal.render(hostile, 1000, verbose=v) for v in (False, True)),
+        markdown.render(hostile),
+    ):
         assert all(char.isprintable() for char in shown.replace("\n", ""))
-    assert terminal.render(everywhere(text), 1000).count("\n") == terminal.render(
-        everywhere("a"), 1000
-    ).count("\n")
+    assert terminal.render(hostile, 1000).count("\n") == terminal.render(harmless, 1000).count("\n")
 
 
 def test_a_narrow_terminal_wraps_rules_and_never_ids():
     claim = "framing." + "long-" * 10
-    shown = terminal.render(report(row(claim, rule="word " * 40)), 130)
-    assert claim in shown
-    assert max(map(len, shown.splitlines())) <= 130
+    shown = terminal.render(report(row(claim, rule="word " * 40)), 80, verbose=True)
+    assert (claim in shown, shown.count("word")) == (True, 40)
+    assert max(map(len, shown.splitlines())) <= 80
 
 
 def test_a_cause_is_told_once_and_names_its_claims_if_they_are_few():
