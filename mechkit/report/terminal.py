@@ -98,7 +98,7 @@ def _group(
         yield wrapped(f"── {group.title}", width)
     if verbose:
         yield _lines(theses.terms_of(report, group.results), width, "  ")
-    listed, folded = [], dict[str, list[Result]]()
+    listed, folded = list[Result](), dict[str, list[Result]]()
     for result in group.results:
         is_behind = result.verdict == "n/a" and result.unmet and not result.pool and not report.run.ungated
         (folded.setdefault(result.unmet[0].gate, []) if is_behind and not verbose else listed).append(result)
