@@ -60,22 +60,16 @@ class Outline:
 
 
 def download_bytes(checkpoint: Checkpoint) -> int | None:
-    """Of the weights that are not here yet. None if the hub does not say."""
+    """Of the weights that are not here yet. None if the hub cannot be asked."""
     total = 0
     for part in filter(None, (checkpoint, checkpoint.adapts)):
         if part.repo and part.awaits_download:
             try:
                 with hub_errors_explained(part.name):
-                    files = (
-                        hub.model_info(part.repo, revision=part.commit, files_metadata=True).siblings or []
-                    )
+                    tree = list(hub.list_repo_tree(part.repo, revision=part.commit))
+                    patterns = part.weight_patterns()
             except CheckpointError:
                 return None
-            sizes = {file.rfilename: file.size for file in files}
-            missing = [
-                n for n in matching(list(sizes), part.weight_patterns()) if not (part.folder / n).exists()
-            ]
-            if any(sizes[name] is None for name in missing):
-                return None
-            total += sum(sizes[name] or 0 for name in missing)
+            sizes = {file.path: file.size for file in tree if isinstance(file, hub.RepoFile)}
+            total += sum(sizes[n] for n in matching(list(sizes), patterns) if not (part.folder / n).exists())
     return total

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import threading
 
 import pytest
@@ -90,3 +91,16 @@ def test_a_run_that_stops_early_ends_the_download_and_leaves_no_part_of_it(run, 
     outcome = run("-x", AWAITED=part, FAIL="1")
     assert (outcome.code, "assert not '1'" in outcome.output) == (1, True), outcome
     assert not list(project.folder.glob(f"hub/{part}"))
+
+
+def test_a_plan_gives_the_size_of_the_weights_that_are_still_to_come(run, hub, project):
+    def downloads():
+        assert run("--claims-plan").code == 0
+        plan = json.loads((project.folder / "reports/latest/plan.json").read_bytes())
+        return [each["download_bytes"] for each in plan["checkpoints"]]
+
+    assert downloads() == [len(hub.repos[name][WEIGHTS]) for name in ("lab/first", "lab/second")]
+    assert hub.weights_sent == []
+    hub.may_send_second.set()
+    assert run().code == 0
+    assert downloads() == [0, 0]
