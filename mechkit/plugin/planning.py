@@ -15,7 +15,7 @@ from mechkit.plugin.items import CASE, UNSEEN, takes_a_subject
 from mechkit.plugin.judging import judge_unseen
 from mechkit.plugin.pricing import Pricing
 from mechkit.plugin.run import Run
-from mechkit.plugin.status import Forecast
+from mechkit.plugin.status import Forecast, is_silent
 from mechkit.store.files import write_atomically
 
 
@@ -77,10 +77,13 @@ class Planning:
         try:
             self._pricing = Pricing(self._run, self._collection)
             plan, forecast.owed = self._pricing.plan(by_checkpoint=False), self._pricing.owed()
-            if plan.seconds:
-                progress.notice(text.total(plan))
+            total = text.total(plan) if plan.seconds else ""
         except Exception as error:  # A faulty cost must not stop the measurement.
-            progress.notice(f"The time cannot be estimated: {error}")
+            total = f"The time cannot be estimated: {error}"
+        if is_silent(self._config):
+            forecast.total = total
+        elif total:
+            progress.notice(total)
         if hasattr(self._config, "workerinput"):
             self._unsent = forecast
         else:

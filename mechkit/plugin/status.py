@@ -34,6 +34,8 @@ class Forecast(BaseModel):
     owed: dict[str, Owed] = {}
     dropped: list[str] = []
     """What no claim will ask for any more."""
+    total: str = ""
+    """The estimate in words, from a worker that prints nothing itself."""
 
 
 class Clock:
@@ -69,6 +71,11 @@ class Clock:
         return left if left > 0 else None
 
 
+def is_silent(config: pytest.Config) -> bool:
+    """One worker's notices are enough."""
+    return bool(getattr(config, "workerinput", {}).get("workerid", "gw0") != "gw0")
+
+
 class Status:
     """It starts with the first forecast, so a run from the cache shows none."""
 
@@ -83,8 +90,7 @@ class Status:
 
     def open(self, *, only_claims: bool) -> None:
         """Where there are `only_claims`, the line takes the place of pytest's dots."""
-        # One worker's notices are enough.
-        if self._is_open or getattr(self._config, "workerinput", {}).get("workerid", "gw0") != "gw0":
+        if self._is_open or is_silent(self._config):
             return
         terminal: Any = self._config.pluginmanager.getplugin("terminalreporter")
         self._is_open, self._is_alone = True, only_claims and self._config.get_verbosity() <= 0
@@ -108,6 +114,7 @@ class Status:
             if self._clock is None:
                 self._clock = Clock(time.monotonic())
                 self._ticker.start()
+                self._settled[:0] = filter(None, [forecast.total])
             self._look()
             self._clock.hear(forecast)
         self.settle()

@@ -110,7 +110,7 @@ def test_a_series_and_an_adapter_whose_base_is_in_its_config(run, project):
     base = outcome.row("framing.pt-shift-null", project / "base")
     assert len({*shifts, base["value"]} - {None}) == 4
     assert outcome.row("framing.pt-shift-null", "step-1")["verdict"] == "n/a"
-    assert "verdict changes at" in outcome.output
+    assert all(f" on {name}. " in outcome.output for name in ("step-1", "step-2", "lora"))
     assert "framing.it-shift-positive" in (project / "reports/latest/claims.html").read_text("utf-8")
 
     assert run("mechkit", "compare", "baseline.json", "reports/latest").code == 0

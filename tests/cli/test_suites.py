@@ -136,7 +136,7 @@ def test_installed_papers_keep_apart_though_their_files_tests_and_fixtures_share
         paper = CONFTEST.replace('"own', f'"{name}').replace("or 1", f"or {scale}")
         claims = CLAIMS.replace('"own', f'"{name}')
         package(tmp_path, name, {f"{name}/__init__.py": paper, f"{name}/test_claims.py": claims})
-    words = "audit", "step-1", "-m", "first or second", "-k", "large and not sum"
+    words = "audit", "step-1", "-v", "-m", "first or second", "-k", "large and not sum"
     outcome = run_in(folder, "mechkit", *words, *UNDRAWN, env={"PYTHONPATH": str(tmp_path)})
     values = {row["id"]: row["value"] for row in outcome.report["claims"]}
     assert values == {"first.large": 10, "second.large": 20}, outcome

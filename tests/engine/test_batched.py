@@ -51,7 +51,8 @@ def test_any_call_equals_the_plain_path(hybrid, lengths, edits, budget, keep):
     engine, plain = with_budget(hybrid, budget), plain_twin(hybrid)
     expected = plain.capture(prompts, variants, SERVED, then=(20,))
     for _ in range(2):  # The second time from a kept prefix, which the first must not have changed.
-        assert_same(engine.capture(prompts, variants, SERVED, then=(20,), keep_prefix=keep), expected)
+        found = engine.capture(prompts, variants, SERVED, then=(20,), keep_prefix=keep)
+        assert_same(found, expected, 1e-3)  # Linear attention's norm can magnify rounding sixtyfold.
 
 
 def test_lanes_that_end_at_different_steps_keep_their_own_state(hybrid):

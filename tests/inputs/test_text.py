@@ -66,7 +66,7 @@ def test_windows_1252_is_never_assumed_silently(write, monkeypatch, content, not
     monkeypatch.setattr(progress, "_waiting", [])
     monkeypatch.setattr(progress, "_stream", shown := io.StringIO())
     read_text(write(content))
-    assert ("input.dat: read as Windows-1252" in shown.getvalue()) == noticed
+    assert ("input.dat: read as Windows-1252" in " ".join(shown.getvalue().split())) == noticed
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -98,7 +99,8 @@ def test_gates_are_per_checkpoint_and_a_pool_takes_those_that_pass_also_among_wo
     assert [serial.row("own.shape", each)["verdict"] for each in (kit.tuned, kit.larger)] == ["n/a", "holds"]
     assert serial.row("own.pooled")["pool"] == [str(kit.larger)]
     assert all(serial.report[part] == spread.report[part] for part in ("claims", "theses"))
-    assert "standing changes at" in serial.output
+    assert "standing changes at" in (project.folder / "reports/latest/claims.md").read_text()
+    assert re.search(r"UNTESTABLE on tuned-7b\..*SUPPORTED on tuned-12b\.", serial.output, re.DOTALL)
 
 
 def test_a_gate_in_error_misspelt_or_in_a_circle_is_an_error(project):

@@ -55,13 +55,13 @@ def test_a_recorded_failure_and_a_crossing_within_tolerance_are_green(project):
     outcome = project.run(COMPARE, env=values(large=5.01, edge=-0.0005))
     assert (outcome.code, changes(outcome)) == (0, {"own.edge": ("marginal", False)})
     assert "2 xfailed" in outcome.output
-    assert re.search(r"own.edge +tuned-7b +marginal", outcome.output)
+    assert "own.edge on tuned-7b: marginal: " in outcome.output
 
 
 def test_a_moved_value_is_red_for_the_same_weights_and_prints_old_new_and_tolerance(project):
     outcome = project.run(COMPARE, env=values(large=6))
     assert (outcome.code, changes(outcome)) == (1, {"own.large": ("value", True)})
-    assert re.search(r"own.large +tuned-7b +value \(red\) +holds 5 +holds 6 +0.050", outcome.output)
+    assert "own.large on tuned-7b: value (red): holds 5 → holds 6 (tolerance 0.050)" in outcome.output
 
 
 def test_other_weights_are_guarded_by_verdicts_unless_values_are_asked_for(project, kit):
@@ -161,7 +161,7 @@ def test_damaging_a_checkpoint_in_place_turns_the_guard_red_and_names_what_moved
     outcome = run_claims(tmp_path, *run, f"--claims-compare={baseline}")
     assert (outcome.code, outcome.report["run"]["model_loads"]) == (1, 1)
     for claim in (SHIFT, "framing.it-mostly-positive"):
-        assert re.search(rf"{claim} +tuned +verdict \(red\) +holds \S+ +fails", outcome.output), outcome
+        assert re.search(rf"{claim} on tuned: verdict \(red\): holds \S+ → fails", outcome.output), outcome
 
 
 SAVE = "--claims-save=baseline.json"

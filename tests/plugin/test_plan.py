@@ -167,6 +167,16 @@ def test_a_run_gives_its_total_first_and_then_each_thesis_the_cheapest_first(pro
     assert not re.search(r"Estimated|SUPPORTED|test_own.py|%", warm)
 
 
+def test_the_total_is_printed_though_the_work_goes_to_a_silent_worker(project):
+    write(project)
+    silence = "def pytest_configure_node(node): node.workerinput['workerid'] = 'gw7'"
+    (project.folder / "conftest.py").write_text(silence)
+    assert re.findall(r"^Estimated|^SUPPORTED", project.run("-n", "1").output, re.MULTILINE)[:2] == [
+        "Estimated",
+        "SUPPORTED",
+    ]
+
+
 def test_a_shut_gate_settles_the_theses_behind_it_at_once(project):
     write(project, gate=-1)
     said = re.findall(r"^([A-Z ]+) on \S+: own\.(\w+)", project.run().output, re.MULTILINE)

@@ -47,7 +47,7 @@ def test_no_network_gives_one_line(tmp_path):
 def assert_stopped_before_loading(outcome, *words):
     assert (outcome.code, outcome.report["run"]["model_loads"]) == (1, 0), outcome
     assert set(verdicts(outcome).values()) == {"error"}
-    (line,) = (line for line in outcome.output.splitlines() if words[0] in line)
+    (line,) = (line for line in outcome.output.replace("\n  ", " ").splitlines() if words[0] in line)
     assert all(word in line for word in words), line
 
 

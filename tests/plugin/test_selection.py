@@ -47,9 +47,9 @@ def test_controls_join_a_family_when_named(tmp_path, gemma3):
     assert (subjects(tests), groups(tests - gemma3)) == (GEMMA3, {"controls"})
 
 
-def test_a_negated_family_only_narrows_the_claims_of_the_default_pair(tmp_path):
-    tests = collect(tmp_path, "-m", "not gemma3")
-    assert (subjects(tests), groups(tests)) == ({DEFAULT_MODEL, DEFAULT_BASE}, {"steering", "controls"})
+def test_a_negated_family_takes_no_claim_from_the_default_pair(tmp_path):
+    tests = collect(tmp_path, "-m", "steering and not gemma2")
+    assert (subjects(tests), tests) == ({DEFAULT_MODEL, DEFAULT_BASE}, collect(tmp_path, "-m", "steering"))
     assert controls(tests) == {"test_vectors_beat_noise", "test_lens_beats_chance"}  # The gates.
 
 
@@ -90,7 +90,8 @@ def test_a_series_shows_where_a_verdict_changes(project, kit):
             expect(12 if subject.name.endswith("12b") else 7).above(10)
     """)
     outcome = project.run(f"--claims-model={kit.larger}")
-    assert re.search(r"own.large +fails 7 +holds 12 +tuned-12b\n", outcome.output), outcome
+    assert "#1 = tuned-7b, #2 = tuned-12b." in outcome.output
+    assert "own.large: verdict changes at #2 (holds)" in outcome.output
     assert [Path(s["name"]).name for s in outcome.report["run"]["subjects"]] == ["tuned-7b", "tuned-12b"]
 
 

@@ -84,14 +84,19 @@ def test_a_supported_thesis_is_as_robust_as_its_claims_and_gates(stressed, robus
     assert judged(row("a.gate"), row("a.one"), two).theses[0].robustness == robustness
 
 
-def test_every_renderer_leads_with_the_thesis_and_groups_its_claims():
+def test_pages_lead_with_the_thesis_the_terminal_ends_with_it_and_all_group_its_claims():
     rows = [row(f"a.{name}", statement=f"<{name}> has ρ") for name in ("gate", "beside", "two", "one")]
     found = judged(*rows, terms={"ρ": "a cosine", "SAND": "unused here"})
-    pages = terminal.render(found, 200), markdown.render(found), html.render(found, Gallery([], {}))
+    pages = (
+        terminal.render(found, 200, verbose=True),
+        markdown.render(found),
+        html.render(found, Gallery([], {})),
+    )
+    assert "SUPPORTED" in pages[0].partition("4 hold")[2]
+    assert all("4 hold" not in page.partition("So does its other claim")[0] for page in pages[1:])
     for page in pages:
-        head, _, claims = page.partition("So does its other claim")
-        assert "It is so." in head
-        assert "4 hold" not in head
+        assert "It is so." in page.partition("So does its other claim")[0]
+        claims = page if page is pages[0] else page.partition("So does its other claim")[2]
         places = [claims.index(f"a.{name}") for name in ("one", "two", "beside", "gate")]
         assert places == sorted(places)
         assert ("ρ: a cosine" in page, "SAND" in page) == (True, False)

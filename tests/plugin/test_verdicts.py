@@ -187,8 +187,8 @@ def test_the_table_keeps_its_lines_on_an_ascii_terminal(project):
     project.write('@claim("own.a")\ndef test_a(expect): expect(1).at_least(0)')
     ascii_only = "import sys\nsys.stdout.reconfigure(encoding='ascii')"
     (project.folder / "ascii_only.py").write_text(ascii_only)
-    outcome = project.run("-s", "-o", "pythonpath=.", "-p", "ascii_only")
-    assert re.search(r"^own.a +tuned-7b +holds +1 +\\u2265 0$", outcome.output, re.MULTILINE), outcome
+    outcome = project.run("-s", "-o", "pythonpath=.", "-p", "ascii_only", "-v")
+    assert re.search(r"^own.a holds 1\n +rule: \\u2265 0$", outcome.output, re.MULTILINE), outcome
 
 
 def test_two_claims_cannot_share_an_id(project):
