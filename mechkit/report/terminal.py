@@ -115,7 +115,8 @@ def _group(
             yield _lines(_details(result), width, "    ")
     for gate, results in folded.items():
         on = list(dict.fromkeys(labels[result.subject] for result in results))
-        where = f" ({', '.join(on) if len(on) < 3 else f'{len(on)} checkpoints'})" * (len(labels) > 2)
+        count = len(set(on) - {ALL})
+        where = f" ({', '.join(on) if count < 3 else f'{count} checkpoints'})" * (len(labels) > 2)
         yield wrapped(f"{wording.counted(len(results), 'row')} n/a behind {gate}{where}", width)
 
 

@@ -46,6 +46,12 @@ def test_rows_behind_a_gate_fold_into_one_line_and_asking_gives_rules_and_reason
     assert [long.count(words) for words in ("rule: the rule", "reason: the reason")] == [90, 30]
 
 
+def test_a_pooled_row_behind_a_gate_counts_as_no_checkpoint():
+    report = series(30)
+    report.claims.append(report.claims[1].model_copy(update={"subject": "all"}))
+    assert "31 rows n/a behind own.gate (15 checkpoints)" in terminal.render(report, 80)
+
+
 def test_the_theses_come_last_and_a_series_says_where_they_change():
     assert terminal.render(series(30), 80).splitlines()[-4:] == [
         "The thesis.",
