@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -93,7 +94,7 @@ class Paper:
         if not (data is None or inspect.isfunction(inspect.unwrap(data))):
             raise InputError(f"paper {name}: data must be a function that takes Given and returns Data")
         self._name, self._title = name, title or name
-        self._module: str = inspect.stack(0)[1].frame.f_globals.get("__name__", "")
+        self._module: str = sys._getframe(1).f_globals.get("__name__", "")
         self._choices = Choices(name, choices)
         self._presets = {preset: self._spelt(values) for preset, values in (presets or {}).items()}
         self._base_choices = self._spelt(base_choices or {})

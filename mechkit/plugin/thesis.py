@@ -1,6 +1,6 @@
 """The `thesis` declaration."""
 
-import inspect
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -49,7 +49,7 @@ def thesis(
             raise InputError(f'thesis {id}: needs and related are lists of claim ids, as in needs=["a.b"]')
         for claim in ids:
             check_id(claim)
-    file = inspect.stack(0)[1].filename
+    file = sys._getframe(1).f_code.co_filename
     _declared[file, id] = Thesis(
         id, statement, tuple(needs), as_gates(gates, f"thesis {id}"), tuple(related), source
     )
