@@ -86,16 +86,20 @@ def share(hits: int, n: int, of: str) -> Quantity:
 
 def correlation(x: ArrayLike, y: ArrayLike, of: str, *, minimum: int = 5, ranks: bool = False) -> Quantity:
     """Pearson's r, or Spearman's on `ranks`, with a Fisher interval. `of` names the points."""
-    from scipy import stats
-
     if (n := np.size(x)) < minimum:
         return Undefined(f"a correlation needs {minimum} {of}, and there are {n}")
     a, b = _vector(x), _vector(y)
     if np.ptp(a) < 1e-12 or np.ptp(b) < 1e-12:
         return Undefined(f"one of the two quantities is the same for all {of}")
-    result = stats.spearmanr(a, b) if ranks else stats.pearsonr(a, b)
-    interval = None if ranks else tuple(map(float, result.confidence_interval()))
-    return Estimate(float(result.statistic), interval, n, float(result.pvalue))  # type: ignore[arg-type]
+    from scipy import special  # Not scipy.stats, whose import would be a quarter of a warm run.
+
+    r = float(np.corrcoef(*(map(_ranks, (a, b)) if ranks else (a, b)))[0, 1])
+    p = float(special.betainc((n - 2) / 2, 0.5, (1 - r) * (1 + r))) if n > 2 else 1.0
+    if ranks or n <= 3:
+        return Estimate(r, None if ranks else (-1.0, 1.0), n, p)
+    slope = math.tanh(_Z95 / math.sqrt(n - 3))
+    # tanh(atanh(r) ± half), in a form that holds at r = ±1 too.
+    return Estimate(r, ((r - slope) / (1 - r * slope), (r + slope) / (1 + r * slope)), n, p)
 
 
 def bootstrap_ratio(numerators: ArrayLike, denominators: ArrayLike, *, seed: int = 42) -> Quantity:
@@ -112,7 +116,7 @@ def bootstrap_ratio(numerators: ArrayLike, denominators: ArrayLike, *, seed: int
 
 def mean_difference(first: ArrayLike, second: ArrayLike, of: str) -> Quantity:
     """mean(first) - mean(second) of independent groups, by Student's t."""
-    from scipy import stats
+    from scipy import special
 
     if min(np.size(first), np.size(second)) < 2:
         return Undefined(f"it needs two {of} in each group")
@@ -121,8 +125,8 @@ def mean_difference(first: ArrayLike, second: ArrayLike, of: str) -> Quantity:
     error = math.sqrt((len(a) * a.var() + len(b) * b.var()) / freedom * (1 / len(a) + 1 / len(b)))
     if error < 1e-12:
         return Undefined(f"the {of} do not vary")
-    half = float(stats.t.ppf(0.975, freedom)) * error
-    p = float(2 * stats.t.sf(abs(difference) / error, freedom))
+    half = float(special.stdtrit(freedom, 0.975)) * error
+    p = float(2 * special.stdtr(freedom, -abs(difference) / error))
     return Estimate(difference, (difference - half, difference + half), freedom + 2, p)
 
 
@@ -132,6 +136,12 @@ def r_squared(target: ArrayLike, *predictors: ArrayLike) -> float:
     design = np.column_stack([np.ones_like(y), *map(_vector, predictors)])
     residual = y - design @ np.linalg.lstsq(design, y)[0]
     return float(1 - residual.var() / y.var())
+
+
+def _ranks(x: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Equal values share their mean rank."""
+    ordered = np.sort(x)
+    return (ordered.searchsorted(x, "left") + ordered.searchsorted(x, "right")) / 2
 
 
 def _resampled(n: int, seed: int, resamples: int) -> Iterator[NDArray[np.int64]]:

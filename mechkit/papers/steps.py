@@ -22,7 +22,7 @@ from mechkit.errors import InputError
 from mechkit.models.allocator import return_freed_memory
 from mechkit.papers.work import Cost
 from mechkit.store.code import code_digest
-from mechkit.store.digest import digest
+from mechkit.store.digest import data_digest
 from mechkit.subject.subject import Subject
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ class Step(Generic[D, R]):
         twin = study.tuned and study.tuned._checkpoint.identity
         place = self.code[0].name, self.function.__qualname__
         try:
-            given = digest(study.data, study.sizes, in_order=True)
+            given = data_digest(study.data), data_digest(study.sizes)
         except TypeError as error:
             raise InputError(
                 f"the data or sizes of {self.name}: {error}; use dataclasses and JSON's types"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 import sys
 from pathlib import Path
@@ -89,6 +90,7 @@ def _start(config: pytest.Config) -> Session:
     from mechkit.plugin.run import Run
     from mechkit.plugin.status import Status
     from mechkit.report.storage import load_report
+    from mechkit.store import syntax
 
     worker = getattr(config, "workerinput", {})
     directory = as_path(worker.get("mechkit_directory", config.invocation_params.dir))
@@ -101,6 +103,8 @@ def _start(config: pytest.Config) -> Session:
         merged=load_report(merged) if merged else None,
         workers=worker.get("workercount", 0),
     )
+    config.add_cleanup((cleanup := contextlib.ExitStack()).close)
+    cleanup.enter_context(syntax.kept_in(run.store.folder))
     # A controller of remote workers may lack their GPUs.
     measures = bool(worker) or all("popen" in spec for spec in config.getoption("tx", []))
     run.check_settings(measures=measures, reports=not worker)

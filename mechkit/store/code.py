@@ -5,7 +5,6 @@ are followed into mechkit, the file's own package, and whatever else is not an i
 the version stands.
 """
 
-import ast
 import functools
 import math
 import sys
@@ -18,6 +17,7 @@ from typing import NamedTuple
 
 from mechkit.exports import home_of
 from mechkit.store.digest import digest, library_versions
+from mechkit.store.syntax import syntax_of
 
 PACKAGE = Path(__file__).parents[1]
 # By import name: those that every key covers, and those that measure nothing.
@@ -57,22 +57,9 @@ def code_files(*files: Path) -> list[Path]:
 
 @functools.cache
 def _read(file: Path) -> _Source:
-    tree = ast.parse(file.read_bytes())
-    imports: list[tuple[int, str]] = []
-    unseen: list[ast.AST] = [tree]
-    while unseen:
-        node = unseen.pop()
-        if isinstance(node, ast.Import):
-            imports += [(0, alias.name) for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            imports += [(node.level, f"{node.module or ''}.{a.name}".strip(".*")) for a in node.names]
-        elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
-            # Not only the first statement: fields have docstrings too.
-            node.body = [s for s in node.body if not (isinstance(s, ast.Expr) and _is_text(s.value))]
-        unseen += [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
-
+    syntax = syntax_of(file.read_bytes())
     files, libraries = [], set()
-    for level, name in imports:
+    for level, name in syntax.imports:
         top = name.partition(".")[0]
         if level:  # A name that is no module is the package's own.
             folder = file.parents[level - 1]
@@ -85,7 +72,7 @@ def _read(file: Path) -> _Source:
             files += _files_behind(home, name)
         else:
             libraries.add(top)
-    return _Source(digest(ast.dump(tree)), files, libraries, file.stat().st_mtime, time.time())
+    return _Source(syntax.digest, files, libraries, file.stat().st_mtime, time.time())
 
 
 @functools.cache
@@ -116,7 +103,3 @@ def _version(library: str) -> list[str]:
 
 
 _distributions = functools.cache(metadata.packages_distributions)
-
-
-def _is_text(node: ast.expr) -> bool:
-    return isinstance(node, ast.Constant) and isinstance(node.value, str)

@@ -4,10 +4,14 @@ import dataclasses
 import functools
 import hashlib
 import json
+from collections import OrderedDict
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+
+_MOST_REMEMBERED = 64
+_remembered: OrderedDict[int, tuple[Any, str]] = OrderedDict()
 
 
 class NoDigest(TypeError):
@@ -36,6 +40,28 @@ def digest(*parts: Any, in_order: bool = False) -> str:
         raise TypeError(f"a {type(value).__name__} cannot be part of a cache key")
 
     return hashlib.sha256(json.dumps(parts, default=plain, sort_keys=not in_order).encode()).hexdigest()
+
+
+def data_digest(value: Any) -> str:
+    """`digest` in order, remembered for a value that cannot change."""
+    if id(value) in _remembered:
+        return _remembered[id(value)][1]
+    found = digest(value, in_order=True)
+    if _is_frozen(value):
+        # Holding it keeps its id from being reused.
+        _remembered[id(value)] = value, found
+        if len(_remembered) > _MOST_REMEMBERED:
+            _remembered.popitem(last=False)
+    return found
+
+
+def _is_frozen(value: Any) -> bool:
+    if value is None or isinstance(value, str | int | float):
+        return True
+    if isinstance(value, tuple):
+        return all(map(_is_frozen, value))
+    is_record = dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen  # type: ignore[union-attr]
+    return is_record and all(_is_frozen(getattr(value, f.name)) for f in dataclasses.fields(value))
 
 
 def _tensor_digest(tensor: Any) -> str:

@@ -105,6 +105,16 @@ def test_correlation_is_pearsons_or_on_request_spearmans():
     assert stats.correlation(x, y, "points").interval == pytest.approx(fisher, abs=1e-6)
 
 
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=3, max_size=12), st.booleans())
+def test_correlation_is_scipys_with_ties_and_on_a_line(points, ranks):
+    x, y = np.array(points, float).T
+    if np.ptp(x) and np.ptp(y):
+        ours = stats.correlation(x, y, "points", minimum=3, ranks=ranks)
+        theirs = (scipy_stats.spearmanr if ranks else scipy_stats.pearsonr)(x, y)
+        assert (ours.value, ours.p) == pytest.approx((theirs.statistic, theirs.pvalue), abs=1e-7)
+        assert ours.interval == (None if ranks else pytest.approx(tuple(theirs.confidence_interval())))
+
+
 @pytest.mark.parametrize(
     ("x", "y"), [([], []), ([1, 2, 3, 4], [1, 2, 4, 3]), ([1] * 5, range(5)), (range(5), [0.1] * 5)]
 )

@@ -1,8 +1,10 @@
+import dataclasses
+
 import pytest
 import torch
 
 from mechkit.engine.edits import Add, Replace
-from mechkit.store.digest import digest
+from mechkit.store.digest import data_digest, digest
 
 
 def test_whatever_differs_gets_another_digest():
@@ -22,3 +24,36 @@ def test_strides_and_the_order_of_keys_do_not_count():
 def test_a_value_without_a_stable_form_is_refused(value):
     with pytest.raises(TypeError, match="cannot be part of a cache key"):
         digest(value)
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    part: object
+
+
+@dataclasses.dataclass
+class Open:
+    part: object
+
+
+@pytest.mark.parametrize(
+    ("part", "change"),
+    [
+        ([1], list.clear),
+        ({"a": 1}, dict.clear),
+        (Open(1), lambda part: setattr(part, "part", 2)),
+        (torch.ones(2), torch.Tensor.zero_),
+    ],
+)
+def test_data_that_can_change_anywhere_inside_is_digested_anew(part, change):
+    data = (Frozen((1, part)),)
+    before = data_digest(data)
+    change(part)
+    assert data_digest(data) != before
+
+
+def test_data_that_cannot_change_is_digested_once_and_never_taken_for_other_data(monkeypatch):
+    assert all(data_digest(Frozen((n, "a"))) == digest(Frozen((n, "a"))) for n in [*range(200), 1.0, True])
+    first = data_digest(data := Frozen((None, "a")))
+    monkeypatch.setattr("json.dumps", None)
+    assert data_digest(data) == first
