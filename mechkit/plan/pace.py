@@ -18,7 +18,7 @@ _TOKENS_IN_A_PLAIN_PASS = {"cpu": 40, "cuda": 1000}
 _HOST_SECONDS_FOR_EACH_TOKEN = 2e-5
 _LOADING_SECONDS = 3
 _LOADED_BYTES_A_SECOND = 5e8
-_WORKING_BYTES = 1.5e9
+_WORKING_BYTES, _LIBRARY_BYTES = 1.5e9, 5e8
 
 
 def operations(work: Work, outline: Outline, kind: str = "cpu") -> float:
@@ -53,9 +53,11 @@ def loading_seconds(outline: Outline, placement: Placement) -> float:
 
 def memory_bytes(works: Iterable[Work], outline: Outline, placement: Placement) -> int:
     """The least that serves. A GPU's batches grow into what else is free."""
-    return round(
-        _weight_bytes(outline, placement) + _WORKING_BYTES + max((w.memory for w in works), default=0)
-    )
+    working = _WORKING_BYTES + max((w.memory for w in works), default=0)
+    # Most files hold 16 bits a weight, and stay mapped until all are widened.
+    is_widened = placement.kind == "cpu" and placement.dtype == "float32" and not outline.is_quantised
+    loading = _LIBRARY_BYTES + 2 * outline.parameters * is_widened
+    return round(_weight_bytes(outline, placement) + max(working, loading))
 
 
 def _weight_bytes(outline: Outline, placement: Placement) -> int:

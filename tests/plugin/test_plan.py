@@ -10,6 +10,9 @@ import sys
 
 import pytest
 
+from mechkit.models.devices import Placement
+from mechkit.plan import pace
+from mechkit.plan.outline import Outline
 from tests.harness import ROOT, run_in
 from tests.plugin.helpers import UNDRAWN, fresh_environment, run_claims
 
@@ -165,6 +168,15 @@ def test_a_run_gives_its_total_first_and_then_each_thesis_the_cheapest_first(pro
     assert said[1:] == [f"SUPPORTED on tuned-7b: own.{each}" for each in ("first", "second", "third")]
     assert said[0] == "Estimated time"
     assert not re.search(r"Estimated|SUPPORTED|test_own.py|%", warm)
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype", "gigabytes"),
+    [("cpu", "float32", 42.5), ("cpu", "bfloat16", 15.5), ("cuda", "float32", 29.5)],
+)
+def test_the_memory_counts_the_file_that_is_mapped_while_weights_are_widened(device, dtype, gigabytes):
+    outline = Outline(None, 7 * 10**9, 0, False, "fast")
+    assert pace.memory_bytes([], outline, Placement(device, dtype)) == gigabytes * 1e9
 
 
 def test_the_total_is_printed_though_the_work_goes_to_a_silent_worker(project):
