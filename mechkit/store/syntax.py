@@ -30,7 +30,7 @@ _known: dict[str, Syntax] = {}
 
 def syntax_of(source: bytes) -> Syntax:
     key = hashlib.sha256(source).hexdigest()
-    found = _known[key] = _known.pop(key, None) or _parse(source)
+    found = _known[key] = _known.pop(key) if key in _known else _parse(source)
     return found
 
 
