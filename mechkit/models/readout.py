@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from mechkit.models import shortlist
 from mechkit.models.architecture import Architecture
 from mechkit.models.matmul import Product, linear
 
@@ -26,6 +27,7 @@ class Readout:
         self._weight = weight
         self._bias = bias
         self._unembed_each_step = Product(weight, bias, among=weight.nbytes)
+        self._shortlist: shortlist.Shortlist | None = None
         self._scale = scale
         self._cap = cap
 
@@ -90,8 +92,7 @@ class Readout:
     def greedy(self, residual: Tensor) -> Tensor:
         """[rows, width] to the likeliest token [rows], or -1 where the logits are not finite."""
         pieces = self.normed(residual).to(self._weight.dtype).split(self._rows_at_once(residual.device))
-        best = (_largest(self._unembed_each_step(piece)) for piece in pieces)
-        return torch.cat([torch.where(logit.isfinite(), token, -1) for logit, token in best])
+        return torch.cat(list(map(self._likeliest, pieces)))
 
     def own_log_probs(self, residual: Tensor, targets: Tensor) -> Tensor:
         """[..., width] to [...]: the log-probability of each row's own token in `targets` [...]."""
@@ -115,6 +116,14 @@ class Readout:
             others = (self.logits(x).log_softmax(-1) for x in rows[:, 1:].split(at_once, dim=1))
             found.append(torch.cat([divergence(first, other) for other in others], dim=1))
         return torch.cat(found)
+
+    def _likeliest(self, normed: Tensor) -> Tensor:
+        if shortlist.pays(self._weight, len(normed)):
+            self._shortlist = self._shortlist or shortlist.Shortlist(self._weight, self._bias, normed)
+            if (tokens := self._shortlist.likeliest(normed)) is not None:
+                return tokens
+        logit, token = _largest(self._unembed_each_step(normed))
+        return torch.where(logit.isfinite(), token, -1)
 
     def _raw_logits(self, residual: Tensor) -> Tensor:
         return linear(self.normed(residual).to(self._weight.dtype), self._weight, self._bias)
