@@ -78,11 +78,10 @@ def test_greedy_makes_no_whole_product(monkeypatch):
 @pytest.mark.parametrize("part", [0, 1], ids=["weight", "bias"])
 def test_greedy_follows_a_change_in_place(part):
     weight, bias, _, rows = drawn(3)
-    readout = Readout(nn.Identity(), weight, 100 * bias if part else bias, 1.0, None)
-    before = readout.greedy(rows)
-    (readout._weight, readout._bias)[part].neg_()
-    assert torch.equal(readout.greedy(rows), exact(weight, readout._bias, rows).argmax(-1))
-    assert not torch.equal(readout.greedy(rows), before)
+    readout = Readout(nn.Identity(), weight, bias, 1.0, None)
+    assert readout.greedy(rows)[0] != 7
+    (weight, bias)[part][7] = (10 * rows[0], 1e6)[part]
+    assert readout.greedy(rows)[0] == 7
 
 
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf])
