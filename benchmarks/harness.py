@@ -16,7 +16,7 @@ from mechkit.models.checkpoint import resolve
 
 ROOT = Path(__file__).parents[1]
 SMALL = "HuggingFaceTB/SmolLM2-135M"
-# On AMD, oneDNN is part of the product but not of the algorithm, so some rows are measured both ways.
+# oneDNN is part of the product but not of the algorithm, so some rows are measured both ways.
 MATMULS = {"": "", ", `MECHKIT_ONEDNN=0`": "0"}
 
 P = ParamSpec("P")

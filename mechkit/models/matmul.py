@@ -1,8 +1,8 @@
 """fp32 matrix products on the CPU through oneDNN.
 
 torch sends them to MKL, which leaves AVX-512 unused on AMD processors. oneDNN ships in the same wheel
-and does the same fp32 arithmetic, but on Intel's it is the slower. The maker decides and not a timing, so
-that a machine always rounds alike. `MECHKIT_ONEDNN=0` or `1` overrules that.
+and does the same fp32 arithmetic, but on any other processor it is the slower. The processor decides and not
+a timing, so that a machine always rounds alike. `MECHKIT_ONEDNN=0` or `1` overrules that.
 """
 
 import contextlib
@@ -94,17 +94,21 @@ def accelerated(layers: Mapping[nn.Module, Callable[[Tensor], Tensor]]) -> Itera
 
 def _suits_onednn(weight: Tensor) -> bool:
     asked = os.environ.get("MECHKIT_ONEDNN")
-    return _is_large_fp32(weight) and _has_onednn() and (asked != "0" if asked else _is_amd())
+    return _is_large_fp32(weight) and _has_onednn() and (asked != "0" if asked else _onednn_wins())
 
 
 def _is_large_fp32(weight: Tensor) -> bool:
     return weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _SMALLEST_WEIGHT
 
 
+def _onednn_wins() -> bool:
+    return "AuthenticAMD" in _processor() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 @functools.cache
-def _is_amd() -> bool:
+def _processor() -> str:
     described = Path("/proc/cpuinfo")
-    return "AuthenticAMD" in (described.read_text() if described.is_file() else platform.processor())
+    return described.read_text() if described.is_file() else platform.processor()
 
 
 @functools.cache

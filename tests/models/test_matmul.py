@@ -9,9 +9,8 @@ pytestmark = pytest.mark.skipif(not matmul._has_onednn(), reason="oneDNN is used
 
 
 @pytest.fixture(autouse=True)
-def on_amd(monkeypatch):
-    monkeypatch.delenv("MECHKIT_ONEDNN", raising=False)
-    monkeypatch.setattr(matmul, "_is_amd", lambda: True)
+def through_onednn(monkeypatch):
+    monkeypatch.setenv("MECHKIT_ONEDNN", "1")
 
 
 @pytest.mark.parametrize("rows", [(), (0,), (1,), (8,), (3, 43), (1, 513)], ids=str)
@@ -57,9 +56,15 @@ def test_only_large_fp32_layers_are_accelerated_and_that_can_be_turned_off(monke
     assert not matmul.accelerable(layers)
 
 
-def test_other_makers_processors_keep_torchs_own_products_unless_asked(monkeypatch):
-    monkeypatch.setattr(matmul, "_is_amd", lambda: False)
+@pytest.mark.parametrize(
+    ("maker", "instructions", "wins"),
+    [("AuthenticAMD", "AVX512", True), ("AuthenticAMD", "AVX2", False), ("GenuineIntel", "AVX512", False)],
+)
+def test_onednn_is_used_only_where_it_wins_unless_asked(monkeypatch, maker, instructions, wins):
+    monkeypatch.delenv("MECHKIT_ONEDNN")
+    monkeypatch.setattr(matmul, "_processor", lambda: f"vendor_id : {maker}")
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: instructions)
     layers = nn.Sequential(nn.Linear(256, 256))
-    assert not matmul.accelerable(layers)
+    assert bool(matmul.accelerable(layers)) == wins
     monkeypatch.setenv("MECHKIT_ONEDNN", "1")
     assert list(matmul.accelerable(layers)) == [layers[0]]
