@@ -19,6 +19,8 @@ _LOGITS_AT_ONCE_ELSEWHERE = 15 * 2**19
 # The first tokens of a vocabulary are its commonest, and so the likeliest to beat a target.
 _TOKENS_PER_RIVAL = 32
 _BLOCK = 128
+# A CPU rearranges a weight in each product, so decoding takes few tokens and many rows at a time.
+_TOKENS_IN_A_SPAN = 2048
 
 
 class Readout:
@@ -26,7 +28,11 @@ class Readout:
         self._norm = norm
         self._weight = weight
         self._bias = bias
-        self._unembed_each_step = Product(weight, bias, among=weight.nbytes)
+        self._span = _TOKENS_IN_A_SPAN if weight.is_cpu else len(weight)
+        spans = [slice(first, first + self._span) for first in range(0, len(weight), self._span)]
+        self._unembed_spans = [
+            Product(weight[span], None if bias is None else bias[span], among=weight.nbytes) for span in spans
+        ]
         self._shortlist: shortlist.Shortlist | None = None
         self._scale = scale
         self._cap = cap
@@ -91,8 +97,10 @@ class Readout:
 
     def greedy(self, residual: Tensor) -> Tensor:
         """[rows, width] to the likeliest token [rows], or -1 where the logits are not finite."""
-        pieces = self.normed(residual).to(self._weight.dtype).split(self._rows_at_once(residual.device))
-        return torch.cat(list(map(self._likeliest, pieces)))
+        normed, at_once = self.normed(residual).to(self._weight.dtype), self._rows_at_once(residual.device)
+        if shortlist.pays(self._weight, len(normed)):
+            return torch.cat(list(map(self._shortlisted, normed.split(at_once))))
+        return torch.cat(list(map(self._likeliest, normed.split(at_once * len(self._unembed_spans)))))
 
     def own_log_probs(self, residual: Tensor, targets: Tensor) -> Tensor:
         """[..., width] to [...]: the log-probability of each row's own token in `targets` [...]."""
@@ -117,13 +125,16 @@ class Readout:
             found.append(torch.cat([divergence(first, other) for other in others], dim=1))
         return torch.cat(found)
 
+    def _shortlisted(self, normed: Tensor) -> Tensor:
+        self._shortlist = self._shortlist or shortlist.Shortlist(self._weight, self._bias, normed)
+        tokens = self._shortlist.likeliest(normed)
+        return self._likeliest(normed) if tokens is None else tokens
+
     def _likeliest(self, normed: Tensor) -> Tensor:
-        if shortlist.pays(self._weight, len(normed)):
-            self._shortlist = self._shortlist or shortlist.Shortlist(self._weight, self._bias, normed)
-            if (tokens := self._shortlist.likeliest(normed)) is not None:
-                return tokens
-        logit, token = _largest(self._unembed_each_step(normed))
-        return torch.where(logit.isfinite(), token, -1)
+        logits, places = zip(*(_largest(unembed(normed)) for unembed in self._unembed_spans), strict=True)
+        logit, span = torch.stack(logits).max(0, keepdim=True)
+        token = span * self._span + torch.stack(places).gather(0, span)
+        return torch.where(logit.isfinite(), token, -1)[0]
 
     def _raw_logits(self, residual: Tensor) -> Tensor:
         return linear(self.normed(residual).to(self._weight.dtype), self._weight, self._bias)

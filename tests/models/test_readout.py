@@ -56,7 +56,9 @@ def test_only_a_close_call_needs_the_whole_vocabulary(monkeypatch):
 
 
 @pytest.mark.parametrize("vocabulary", [7, 96, 383, 512])
-def test_greedy_takes_the_first_of_the_likeliest_tokens_and_flags_a_nan(vocabulary):
+@pytest.mark.parametrize("span", [5, 200, 2048])
+def test_greedy_takes_the_first_of_the_likeliest_tokens_and_flags_a_nan(vocabulary, span, monkeypatch):
+    monkeypatch.setattr("mechkit.models.readout._TOKENS_IN_A_SPAN", span)
     generator = torch.Generator().manual_seed(0)
     weight = torch.randint(-1, 2, (vocabulary, 6), generator=generator).float()
     rows = torch.randint(-1, 2, (50, 6), generator=generator).float()

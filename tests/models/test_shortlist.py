@@ -71,7 +71,7 @@ def test_the_first_of_equal_tokens_wins():
 def test_greedy_makes_no_whole_product(monkeypatch):
     weight, bias, _, rows = drawn(2)
     readout = Readout(nn.Identity(), weight, bias, 1.0, None)
-    monkeypatch.setattr(readout, "_unembed_each_step", None)
+    monkeypatch.setattr(readout, "_unembed_spans", None)
     assert torch.equal(readout.greedy(rows), exact(weight, bias, rows).argmax(-1))
 
 
