@@ -94,7 +94,7 @@ def accelerated(layers: Mapping[nn.Module, Callable[[Tensor], Tensor]]) -> Itera
 
 def _suits_onednn(weight: Tensor) -> bool:
     asked = os.environ.get("MECHKIT_ONEDNN")
-    return _is_large_fp32(weight) and _has_onednn() and (asked != "0" if asked else _onednn_wins())
+    return _is_large_fp32(weight) and has_onednn() and (asked != "0" if asked else _onednn_wins())
 
 
 def _is_large_fp32(weight: Tensor) -> bool:
@@ -112,6 +112,6 @@ def _processor() -> str:
 
 
 @functools.cache
-def _has_onednn() -> bool:
+def has_onednn() -> bool:
     x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     return x86 and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")

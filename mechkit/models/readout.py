@@ -4,7 +4,7 @@ Tokens are ranked before the scale and the cap. These keep the order, but round 
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -70,14 +70,18 @@ class Readout:
 
     def logits(self, residual: Tensor) -> Tensor:
         """[rows, width] to [rows, vocabulary], in fp32. The methods below keep no such tensor."""
-        return self._finish(self._raw_logits(residual).float())
+        normed = self.normed(residual).to(self._weight.dtype)
+        return self._finish(linear(normed, self._weight, self._bias).float())
 
     def top(self, residual: Tensor, k: int) -> Tensor:
         """[..., width] to the ids [..., k] of the likeliest tokens."""
         k = min(k, self.vocabulary)
-        pieces = residual.flatten(0, -2).split(self._rows_at_once(residual.device))
-        ids = [self._raw_logits(piece).topk(k).indices for piece in pieces]
-        return torch.cat(ids).view(*residual.shape[:-1], k)
+
+        def whole(normed: Tensor) -> Tensor:
+            pieces = normed.split(self._rows_at_once(residual.device))
+            return torch.cat([linear(x, self._weight, self._bias).topk(k).indices for x in pieces])
+
+        return self._ranked(residual.flatten(0, -2), k, whole).view(*residual.shape[:-1], k)
 
     def among_top(self, residual: Tensor, targets: Tensor, k: int) -> Tensor:
         """[...]: whether `top` of [..., width] holds any of `targets` [..., answers], padded with -1.
@@ -97,10 +101,10 @@ class Readout:
 
     def greedy(self, residual: Tensor) -> Tensor:
         """[rows, width] to the likeliest token [rows], or -1 where the logits are not finite."""
-        normed, at_once = self.normed(residual).to(self._weight.dtype), self._rows_at_once(residual.device)
-        if shortlist.pays(self._weight, len(normed)):
-            return torch.cat(list(map(self._shortlisted, normed.split(at_once))))
-        return torch.cat(list(map(self._likeliest, normed.split(at_once * len(self._unembed_spans)))))
+        at_once = self._rows_at_once(residual.device) * len(self._unembed_spans)
+        return self._ranked(residual, 1, lambda x: torch.cat(list(map(self._likeliest, x.split(at_once)))))[
+            :, 0
+        ]
 
     def own_log_probs(self, residual: Tensor, targets: Tensor) -> Tensor:
         """[..., width] to [...]: the log-probability of each row's own token in `targets` [...]."""
@@ -125,19 +129,20 @@ class Readout:
             found.append(torch.cat([divergence(first, other) for other in others], dim=1))
         return torch.cat(found)
 
-    def _shortlisted(self, normed: Tensor) -> Tensor:
-        self._shortlist = self._shortlist or shortlist.Shortlist(self._weight, self._bias, normed)
-        tokens = self._shortlist.likeliest(normed)
-        return self._likeliest(normed) if tokens is None else tokens
+    def _ranked(self, residual: Tensor, k: int, whole: Callable[[Tensor], Tensor]) -> Tensor:
+        """[rows, width] to the likeliest ids [rows, k]: by the shortlist, or `whole` of the normed rows."""
+        normed = self.normed(residual).detach().to(self._weight.dtype)
+        if not shortlist.pays(self._weight, len(normed), k):
+            return whole(normed)
+        self._shortlist = listed = self._shortlist or shortlist.Shortlist(self._weight, self._bias, normed)
+        pieces = shortlist.batches(normed, self.vocabulary)
+        return torch.cat([whole(x) if (ids := listed.top(x, k)) is None else ids for x in pieces])
 
     def _likeliest(self, normed: Tensor) -> Tensor:
         logits, places = zip(*(_largest(unembed(normed)) for unembed in self._unembed_spans), strict=True)
         logit, span = torch.stack(logits).max(0, keepdim=True)
         token = span * self._span + torch.stack(places).gather(0, span)
-        return torch.where(logit.isfinite(), token, -1)[0]
-
-    def _raw_logits(self, residual: Tensor) -> Tensor:
-        return linear(self.normed(residual).to(self._weight.dtype), self._weight, self._bias)
+        return torch.where(logit.isfinite(), token, -1).T
 
     def _rows_at_once(self, device: torch.device) -> int:
         return max(128, _LOGITS_AT_ONCE.get(device.type, _LOGITS_AT_ONCE_ELSEWHERE) // self.vocabulary)
@@ -152,7 +157,8 @@ class Readout:
         bar = best + max(1e-3, 2 * torch.finfo(normed.dtype).eps) * (1 + best.abs())
         rivals = slice(self.vocabulary // _TOKENS_PER_RIVAL)
         theirs = linear(normed, self._weight[rivals], None if self._bias is None else self._bias[rivals])
-        return (theirs > bar).sum(-1)
+        # Summing numbers is vectorised on a CPU, and counting truths is not.
+        return theirs.float().gt_(bar).sum(-1)
 
     def _finish(self, logits: Tensor) -> Tensor:
         if self._scale != 1:

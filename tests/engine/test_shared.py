@@ -61,7 +61,7 @@ def test_every_site_equals_the_plain_path_below_at_and_beyond_the_window(engine)
     assert_same(engine.capture(*call, then=then), plain_twin(engine).capture(*call, then=then))
 
 
-@pytest.mark.skipif(not matmul._has_onednn(), reason="oneDNN is used on x86 only")
+@pytest.mark.skipif(not matmul.has_onednn(), reason="oneDNN is used on x86 only")
 @pytest.mark.parametrize(("budget", "keep"), [(ROOMY, False), (CRAMPED, True)], ids=["joined", "spilled"])
 def test_products_through_onednn_equal_the_plain_path(engine, monkeypatch, budget, keep):
     monkeypatch.setenv("MECHKIT_ONEDNN", "1")

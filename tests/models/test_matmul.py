@@ -5,7 +5,7 @@ from torch.nn import functional
 
 from mechkit.models import matmul
 
-pytestmark = pytest.mark.skipif(not matmul._has_onednn(), reason="oneDNN is used on x86 only")
+pytestmark = pytest.mark.skipif(not matmul.has_onednn(), reason="oneDNN is used on x86 only")
 
 
 @pytest.fixture(autouse=True)
