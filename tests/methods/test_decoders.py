@@ -180,6 +180,14 @@ def test_the_diagonal_fit_is_plain_full_batch_adamw(scale, stops_early):
     assert_close(list(fit_diagonal(early, final)), theirs)
 
 
+def test_layers_fitted_together_each_stop_by_themselves():
+    final = 1 + normal(50, 6, seed=0)
+    layers = torch.stack([final / scale + 0.1 * normal(50, 6, seed=1) for scale in (2.0, 1.03, 0.98)])
+    theirs, epochs = zip(*(plain_diagonal_fit(early, final) for early in layers), strict=True)
+    assert len(set(epochs)) == 3
+    assert_close(list(fit_diagonal(layers, final)), [torch.stack(part) for part in zip(*theirs, strict=True)])
+
+
 def test_a_translator_that_cannot_improve_stays_the_identity():
     for translator in (
         fit_diagonal(WRITTEN, WRITTEN),
