@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from typing import IO, Any, NamedTuple, TypeVar
 
-from safetensors.torch import load, save
+import torch
 from torch import Tensor
 
 from mechkit.models.devices import GIB
@@ -59,8 +59,15 @@ class _Prefix(NamedTuple):
 class _Spilled(NamedTuple):
     frame: bytes
     offset: int
-    sizes: dict[int, int]
-    """Each tensor's bytes. They are written one at a time, so that the whole is never copied."""
+    forms: dict[int, Tensor]
+    """Each tensor's shape and dtype, on the meta device. Their bytes follow each other in the file."""
+
+
+def _bytes_of(tensor: Tensor) -> memoryview:
+    """Its own memory, if it is contiguous."""
+    flat = tensor.flatten()
+    flat = flat if flat.stride() == (1,) else flat.clone(memory_format=torch.contiguous_format)
+    return flat.view(torch.uint8).numpy().data
 
 
 def bytes_in(whole: Any) -> int:
@@ -75,7 +82,7 @@ class PrefixPool:
         self._latest: frozenset[Ids] = frozenset()
         self._held: dict[Batch, _Prefix] = {}
         self._spilled: dict[Batch, _Spilled] = {}
-        self._file: IO[bytes] | None = None
+        self._file: io.BufferedRandom | None = None
 
     def make_way_for(self, prompts: Sequence[Ids]) -> None:
         latest = frozenset(prompts)
@@ -94,9 +101,12 @@ class PrefixPool:
     def _get(self, batch: Batch) -> _Prefix | None:
         if batch not in self._spilled or self._file is None:
             return self._held.get(batch)
-        frame, offset, sizes = self._spilled[batch]
+        frame, offset, forms = self._spilled[batch]
         self._file.seek(offset)
-        return _Prefix(frame, {n: load(self._file.read(size))["x"] for n, size in sizes.items()})
+        tensors = {n: torch.empty(form.shape, dtype=form.dtype) for n, form in forms.items()}
+        for tensor in tensors.values():
+            self._file.readinto(_bytes_of(tensor))
+        return _Prefix(frame, tensors)
 
     def _put(self, batch: Batch, prefix: _Prefix) -> None:
         earlier = [held for held in self._held if not self._latest.issuperset(held)]
@@ -118,7 +128,7 @@ class PrefixPool:
         return prefix.nbytes + sum(held.nbytes for held in self._held.values()) <= self._budget
 
     def _bytes_on_disk(self) -> int:
-        return sum(sum(spilled.sizes.values()) for spilled in self._spilled.values())
+        return sum(form.nbytes for spilled in self._spilled.values() for form in spilled.forms.values())
 
     def _spill(self, batch: Batch, prefix: _Prefix) -> None:
         if not all(tensor.is_cpu for tensor in prefix.tensors.values()):
@@ -127,9 +137,10 @@ class PrefixPool:
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 - `clear` closes it.
             offset = self._file.seek(0, 2)
             if offset + prefix.nbytes < shutil.disk_usage(tempfile.gettempdir()).free:  # At most half of it.
-                sizes = {n: self._file.write(save({"x": x.contiguous()})) for n, x in prefix.tensors.items()}
+                self._file.writelines(map(_bytes_of, prefix.tensors.values()))
                 self._file.flush()
-                self._spilled[batch] = _Spilled(prefix.frame, offset, sizes)
+                forms = {n: x.to("meta") for n, x in prefix.tensors.items()}
+                self._spilled[batch] = _Spilled(prefix.frame, offset, forms)
         except OSError:
             self._drop_file()  # Its prefixes will be computed again.
 

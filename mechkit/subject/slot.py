@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from mechkit import progress
+from mechkit.models.allocator import return_freed_memory
 from mechkit.models.checkpoint import Checkpoint
 from mechkit.models.devices import Placement
 from mechkit.models.download_ahead import download_ahead
@@ -60,6 +61,7 @@ class Slot:
             with progress.uncaptured():
                 weights.fetch_weights()
         self._before_load()
+        return_freed_memory(at_once=True)
         model = load_model(checkpoint, self.placement)
         if checkpoint.contents or weights.contents:
             leave_the_files(model)

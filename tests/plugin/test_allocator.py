@@ -1,7 +1,11 @@
 """glibc's allocator is the whole process's, so only a run that has the process to itself may change it."""
 
+import platform
+from unittest.mock import Mock
+
 import pytest
 
+from mechkit.models import allocator
 from tests.harness import run_in
 from tests.plugin.helpers import SHIFT, UNDRAWN, run_claims
 
@@ -35,3 +39,17 @@ def test_a_users_claims_change_it_only_under_mechkits_own_command(project, comma
 
 def test_the_papers_claims_alone_change_it(tmp_path, kit):
     assert CHANGED in run_claims(tmp_path, *kit.alone, "-k", SHIFT, *WATCHING).output
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's is changed")
+def test_freed_memory_goes_back_now_and_then_or_when_asked_at_once(monkeypatch):
+    glibc, clock = Mock(), Mock()
+    monkeypatch.setattr(allocator, "ctypes", glibc)
+    monkeypatch.setattr(allocator, "time", clock)
+    monkeypatch.setattr(allocator, "_returned", 0)
+    counts = []
+    for seconds, at_once in ((500, False), (510, False), (520, True), (630, False), (650, False)):
+        clock.monotonic.return_value = seconds
+        allocator.return_freed_memory(at_once=at_once)
+        counts.append(glibc.CDLL().malloc_trim.call_count)
+    assert counts == [1, 1, 2, 2, 3]
