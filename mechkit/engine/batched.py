@@ -27,6 +27,7 @@ from mechkit.engine.schedule import Indices
 from mechkit.engine.sites import Site
 from mechkit.models.architecture import Architecture
 from mechkit.models.matmul import accelerable, accelerated
+from mechkit.models.tokens import Ids
 
 State = dict[str, Cache]
 """The cache under the name by which the model takes it. Empty before the first token."""
@@ -36,8 +37,8 @@ class BatchedEngine(LanedEngine):
     path = "batched"
     runs_spans = False
 
-    def _buckets(self, lengths: Sequence[int]) -> list[list[int]]:
-        buckets = []
+    def _buckets(self, prompts: Sequence[Ids]) -> list[list[int]]:
+        buckets, lengths = [], list(map(len, prompts))
         longest_first = sorted(range(len(lengths)), key=lambda n: -lengths[n])
         for length, group in itertools.groupby(longest_first, lengths.__getitem__):
             # A state is as large for a short prompt as for a long one.

@@ -20,8 +20,11 @@ class PrefixView(NamedTuple):
 class Grid:
     """The rows arranged by prompt, so that one product serves all the rows of a prompt."""
 
-    def __init__(self, prompt: Tensor, slot: Tensor, prompts: int, slots: int, kv_heads: int) -> None:
-        """`prompt` and `slot` are [rows]."""
+    def __init__(self, prompt: Tensor, prompts: int, slots: int, kv_heads: int) -> None:
+        """`prompt` is [rows], and no prompt has more than `slots` rows."""
+        ordered, order = prompt.sort(stable=True)
+        rank = torch.arange(len(prompt), device=prompt.device) - torch.searchsorted(ordered, ordered)
+        slot = torch.empty_like(rank).index_copy_(0, order, rank)
         heads = torch.arange(kv_heads, device=prompt.device)
         self._shape = prompts, kv_heads, -1
         self._cell = ((prompt[:, None] * kv_heads + heads) * slots + slot[:, None]).flatten()

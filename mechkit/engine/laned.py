@@ -52,6 +52,8 @@ class Needs(NamedTuple):
     """Whether it reaches beyond the last token's modules."""
     at: Indices | None = None
     """[prompts, positions]: what is read, if not the last token."""
+    only_tokens: bool = False
+    """Whether nothing but the greedy tokens is read."""
 
 
 class LanedEngine(Engine):
@@ -68,7 +70,7 @@ class LanedEngine(Engine):
         self._pool = PrefixPool(self._budget.prefix_bytes)
 
     @abstractmethod
-    def _buckets(self, lengths: Sequence[int]) -> list[list[int]]:
+    def _buckets(self, prompts: Sequence[Ids]) -> list[list[int]]:
         """The numbers of the prompts that run together."""
 
     @abstractmethod
@@ -156,7 +158,7 @@ class LanedEngine(Engine):
                 going.feed(np.array(tokens), np.array(alive))
 
         steps = np.array([job.max_new_tokens for job in jobs])
-        self._in_batches(lanes, work, Needs(depth, steps, 1, keep_prefix, spans))
+        self._in_batches(lanes, work, Needs(depth, steps, 1, keep_prefix, spans, only_tokens=True))
         flat = iter(outputs)
         return [[list(itertools.islice(flat, len(job.variants))) for _ in job.prompts] for job in jobs]
 
@@ -178,14 +180,14 @@ class LanedEngine(Engine):
             return True
 
         with self._active():
-            for bucket in track(self._buckets(list(map(len, lanes.prompts))), ""):
+            for bucket in track(self._buckets(lanes.prompts), ""):
                 # Not recursion: a closure that names itself is a cycle, which would hold the results.
                 waiting = [(bucket, len(lanes))]
                 while waiting:
                     numbers, most_lanes = waiting.pop()
                     if fits(batch := lanes.of_prompts(numbers), most_lanes):
                         continue
-                    self._pool.clear()
+                    self._forget()
                     if half := len(numbers) // 2:
                         waiting += [(numbers[:half], most_lanes), (numbers[half:], most_lanes)]
                     elif fewer := min(most_lanes, len(batch)) // 2:
@@ -193,6 +195,10 @@ class LanedEngine(Engine):
                     else:
                         raise no_room(self.device, batch.prompts[0])
                     notice("Out of memory: halving the batch.")
+
+    def _forget(self) -> None:
+        """Free all that is kept between calls."""
+        self._pool.clear()
 
     def _parts(self, batch: Lanes, costs: Indices, most_lanes: int) -> list[Lanes]:
         """`costs` [lanes] are in bytes."""

@@ -6,6 +6,7 @@ first, by the block at which their last branch leaves; branches follow, by the b
 The rows alive at any block are then one contiguous slice.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from mechkit.engine.edits import Variant
 from mechkit.engine.sites import Site
+from mechkit.models.tokens import Ids
 
 Indices = NDArray[np.int64]
 _SHORT = 128
@@ -35,18 +37,16 @@ class Schedule(NamedTuple):
     """[trunks + branches]: for each row, a branch with its prompt and history."""
     parent: Indices
     """[trunks + branches]: each row's trunk."""
-    slot: Indices
-    """[trunks + branches]: each row's rank among the rows of its prompt."""
+    last_fork: Indices
+    """[trunks]: the block at which each one's last branch leaves."""
     start: list[int]
     """Per block, and once more for the final output: the first row alive."""
     stop: list[int]
     """The same, one past the last."""
-    slots: list[tuple[int, int]]
-    """Per block: the range of `slot` among the rows alive."""
 
 
-def schedule(prompt: Indices, history: Indices, fork: Indices, blocks: int) -> Schedule:
-    """All arguments are [branches], in ascending order of `fork`. Equal `history` implies equal `prompt`."""
+def schedule(history: Indices, fork: Indices, blocks: int) -> Schedule:
+    """Both arrays are [branches], in ascending order of `fork`. Equal `history` implies an equal prompt."""
     _, member, trunk_of = np.unique(history, return_index=True, return_inverse=True)
     last_fork = np.zeros(len(member), dtype=np.int64)
     np.maximum.at(last_fork, trunk_of, fork)
@@ -54,27 +54,26 @@ def schedule(prompt: Indices, history: Indices, fork: Indices, blocks: int) -> S
     source = np.concatenate([member[order], np.arange(len(fork))])
     parent = np.argsort(order)[trunk_of][source]
 
-    by_prompt = np.argsort(prompt[source], kind="stable")
-    sorted_prompts = prompt[source][by_prompt]
-    slot = np.empty_like(source)
-    slot[by_prompt] = np.arange(len(source)) - np.searchsorted(sorted_prompts, sorted_prompts)
-
     levels = np.arange(blocks + 1)
     start = np.searchsorted(last_fork[order], levels, side="right").tolist()
     stop = (len(member) + np.searchsorted(fork, levels, side="right")).tolist()
-    slots = [(int(slot[a:b].min()), int(slot[a:b].max()) + 1) for a, b in zip(start, stop, strict=True)]
-    return Schedule(len(member), source, parent, slot, start, stop, slots)
+    return Schedule(len(member), source, parent, last_fork[order], start, stop)
 
 
-def length_buckets(lengths: Sequence[int], padded_tokens: int, factor: int = 1) -> list[list[int]]:
-    """Prompt numbers in batches of similar length, each within `padded_tokens` unless it is one prompt.
+def buckets(prompts: Sequence[Ids], tokens: int, factor: int = 1) -> list[list[int]]:
+    """Prompt numbers in batches of similar length, each within `tokens` unless it is one prompt.
 
-    If all prompts are short, a batch may be `factor` times as large.
+    Shared beginnings count once. Written out and padded, a batch may be half as large again.
+    If all prompts are short, it may be `factor` times as large.
     """
-    padded_tokens *= factor if max(lengths) <= _SHORT else 1
+    tokens *= factor if max(map(len, prompts)) <= _SHORT else 1
     batches: list[list[int]] = [[]]
-    for number in sorted(range(len(lengths)), key=lambda n: -lengths[n]):
-        if batches[-1] and (len(batches[-1]) + 1) * lengths[batches[-1][0]] > padded_tokens:
+    nodes: set[int] = set()
+    for number in sorted(range(len(prompts)), key=lambda n: -len(prompts[n])):
+        own, batch = set(itertools.accumulate(prompts[number], lambda *pair: hash(pair))), batches[-1]
+        nodes |= own
+        if batch and (len(nodes) > tokens or (len(batch) + 1) * len(prompts[batch[0]]) > 1.5 * tokens):
             batches.append([])
+            nodes = own
         batches[-1].append(number)
     return batches

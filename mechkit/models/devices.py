@@ -127,13 +127,15 @@ def free_bytes(device: torch.device) -> int:
 @dataclass(frozen=True)
 class Budget:
     prefill_tokens: int
-    """Padded tokens in one batch of prompts."""
+    """Tokens in one batch of prompts."""
     variant_bytes: int
     """Working memory for one batch of variants."""
     prefix_bytes: int
     """Keys and values kept between passes over the same prompts."""
     decoding_factor: int = 1
     """How much larger the batches of short prompts, and of generations, may be."""
+    memo_bytes: int = 0
+    """Unedited tokens kept between generations, on a CPU."""
 
     @classmethod
     def of(cls, device: torch.device) -> Budget:
@@ -141,7 +143,8 @@ class Budget:
         if device.type != "cuda":
             # Fixed, so that results do not depend on the machine; larger batches only miss the CPU's cache.
             # But each step of a generation reads all weights, which should serve as many rows as can be.
-            return cls(prefill_tokens=2048, variant_bytes=GIB // 2, prefix_bytes=GIB // 8, decoding_factor=2)
+            memo = 3 * GIB // 8 if device.type == "cpu" else 0
+            return cls(2048, GIB // 2, prefix_bytes=GIB // 8, decoding_factor=2, memo_bytes=memo)
         # A power of two, so that batches, and with them bf16 results, rarely depend on other processes.
         free = 2 ** (max(free_bytes(device), GIB // 4).bit_length() - 1)
         return cls(min(free // 2**20, 32_768), variant_bytes=free // 2, prefix_bytes=free // 4)

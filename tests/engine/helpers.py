@@ -1,3 +1,4 @@
+import contextlib
 import random
 
 import torch
@@ -86,6 +87,16 @@ def assert_same(ours, theirs, tolerance=1e-4):
     assert list(ours) == list(theirs)
     for site in theirs:
         assert relative_error(ours[site], theirs[site]) < tolerance, site
+
+
+def rows_per_call(engine, run):
+    """For each block, the rows in each of its calls. The last block prefills apart, to stop early."""
+    rows = [[] for _ in range(LAYERS)]
+    with contextlib.ExitStack() as stack:
+        for block, seen in zip(engine.architecture.blocks, rows, strict=True):
+            stack.enter_context(block.register_forward_pre_hook(lambda _, a, s=seen: s.append(a[0].shape[1])))
+        run()
+    return rows
 
 
 def blocks_of(model):

@@ -45,13 +45,13 @@ def test_bf16_attention_tells_large_scores_apart():
     query, keys, values = query.bfloat16(), keys.bfloat16(), values.bfloat16()
     inputs = AttentionInputs(query, keys[:, :, -1], values[:, :, -1], 0.35, window=None, cap=None, sinks=None)
     prefix = PrefixView(keys[:, :, :-1], values[:, :, :-1], torch.arange(5, 0, -1)[None])
-    grid = Grid(torch.tensor([0]), torch.tensor([0]), prompts=1, slots=1, kv_heads=1)
+    grid = Grid(torch.tensor([0]), prompts=1, slots=1, kv_heads=1)
     ours = attend_to_prefix_and_self(inputs, prefix, [inputs.key], [inputs.value], grid)
     exact = (0.35 * query.double() @ keys[0].double().mT).softmax(-1) @ values[0].double()
     assert relative_error(ours, exact) < 0.02
 
 
-@pytest.mark.skipif(not matmul._has_onednn(), reason="oneDNN is used on x86 only")
+@pytest.mark.skipif(not matmul.has_onednn(), reason="oneDNN is used on x86 only")
 def test_a_model_wide_enough_for_onednn_equals_the_plain_path(tmp_path, monkeypatch):
     monkeypatch.setenv("MECHKIT_ONEDNN", "1")
     engine = start(save_tiny("qwen2", tmp_path, hidden_size=256, head_dim=64, intermediate_size=256))

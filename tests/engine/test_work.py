@@ -11,9 +11,10 @@ from torch.utils._pytree import tree_leaves
 from mechkit.engine import branches
 from mechkit.engine.edits import Add
 from mechkit.engine.interface import Generation
+from mechkit.engine.schedule import buckets
 from mechkit.engine.shared import SharedPrefixEngine
 from mechkit.engine.sites import Site
-from tests.engine.helpers import LAYERS, PROMPTS, SITES, mixed_variants, noise, prompt
+from tests.engine.helpers import PROMPTS, SITES, mixed_variants, noise, prompt, rows_per_call
 
 # The host waits for these. The second row's results have shapes that depend on the data.
 READS = {"item", "tolist", "numpy", "cpu", "equal", "__bool__", "__int__", "__float__", "__index__"}
@@ -69,16 +70,6 @@ class OneDevice(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def rows_per_call(engine, run):
-    """For each block, the rows in each of its calls. The last block prefills apart, to stop early."""
-    rows = [[] for _ in range(LAYERS)]
-    with contextlib.ExitStack() as stack:
-        for block, seen in zip(engine.architecture.blocks, rows, strict=True):
-            stack.enter_context(block.register_forward_pre_hook(lambda _, a, s=seen: s.append(a[0].shape[1])))
-        run()
-    return rows
-
-
 def test_variants_share_one_prefill_and_start_at_their_edited_block(llama):
     variants = [[Add(Site("resid_post", 1), noise(32), scale)] for scale in range(100)]
     rows = rows_per_call(llama, lambda: llama.capture([prompt(20)], variants, [llama.final]))
@@ -88,6 +79,13 @@ def test_variants_share_one_prefill_and_start_at_their_edited_block(llama):
 def test_prompts_that_begin_alike_share_those_tokens(llama):
     prompts = [(*prompt(20), token, 9) for token in (30, 31, 32)]
     assert rows_per_call(llama, lambda: llama.capture(prompts, [()], [llama.final]))[0] == [23 + 3]
+
+
+def test_a_batch_counts_shared_beginnings_once_and_limits_its_padding():
+    alike, unlike = [(*prompt(9), token) for token in range(4)], [prompt(10, seed) for seed in range(4)]
+    assert buckets(alike, 20) == [[0, 1, 2], [3]]
+    assert buckets(unlike, 20) == [[0, 1], [2, 3]]
+    assert buckets([prompt(3), prompt(30)], 20) == [[1], [0]]
 
 
 def test_blocks_past_the_deepest_site_do_not_run(llama):
