@@ -5,8 +5,8 @@ import platform
 import time
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-# Taking a gigabyte back from the system costs about a second.
-_SECONDS_BETWEEN = 120.0
+# Taking a gigabyte back from the system costs about a second, which short steps would each pay.
+_SECONDS_BETWEEN = 8.0
 
 _returned = -_SECONDS_BETWEEN
 
@@ -16,7 +16,7 @@ def reuse_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**25)  # The most that every version accepts.
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**29)
 
 
 def return_freed_memory(*, at_once: bool = False) -> None:

@@ -143,7 +143,7 @@ class Budget:
         if device.type != "cuda":
             # Fixed, so that results do not depend on the machine; larger batches only miss the CPU's cache.
             # But each step of a generation reads all weights, which should serve as many rows as can be.
-            memo = 3 * GIB // 8 if device.type == "cpu" else 0
+            memo = GIB // 4 if device.type == "cpu" else 0
             return cls(2048, GIB // 2, prefix_bytes=GIB // 8, decoding_factor=2, memo_bytes=memo)
         # A power of two, so that batches, and with them bf16 results, rarely depend on other processes.
         free = 2 ** (max(free_bytes(device), GIB // 4).bit_length() - 1)

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from mechkit.models.devices import Placement
 from mechkit.papers.work import Work
@@ -19,6 +19,8 @@ _HOST_SECONDS_FOR_EACH_TOKEN = 2e-5
 _LOADING_SECONDS = 3
 _LOADED_BYTES_A_SECOND = 5e8
 _WORKING_BYTES, _LIBRARY_BYTES = 1.5e9, 5e8
+# The memo and the shortlist.
+_GENERATING_BYTES = 5e8
 
 
 def operations(work: Work, outline: Outline, kind: str = "cpu") -> float:
@@ -51,11 +53,12 @@ def loading_seconds(outline: Outline, placement: Placement) -> float:
     return _LOADING_SECONDS + _weight_bytes(outline, placement) / _LOADED_BYTES_A_SECOND
 
 
-def memory_bytes(works: Iterable[Work], outline: Outline, placement: Placement) -> int:
+def memory_bytes(works: Sequence[Work], outline: Outline, placement: Placement) -> int:
     """The least that serves. A GPU's batches grow into what else is free."""
     working = _WORKING_BYTES + max((w.memory for w in works), default=0)
     # Most files hold 16 bits a weight, and stay mapped until all are widened.
     is_widened = placement.kind == "cpu" and placement.dtype == "float32" and not outline.is_quantised
+    working += _GENERATING_BYTES * (is_widened and any(w.new_tokens for w in works))
     loading = _LIBRARY_BYTES + 2 * outline.parameters * is_widened
     return round(_weight_bytes(outline, placement) + max(working, loading))
 

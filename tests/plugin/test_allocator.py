@@ -48,7 +48,7 @@ def test_freed_memory_goes_back_now_and_then_or_when_asked_at_once(monkeypatch):
     monkeypatch.setattr(allocator, "time", clock)
     monkeypatch.setattr(allocator, "_returned", 0)
     counts = []
-    for seconds, at_once in ((500, False), (510, False), (520, True), (630, False), (650, False)):
+    for seconds, at_once in ((500, False), (501, False), (502, True), (509, False), (511, False)):
         clock.monotonic.return_value = seconds
         allocator.return_freed_memory(at_once=at_once)
         counts.append(glibc.CDLL().malloc_trim.call_count)
