@@ -10,7 +10,9 @@ from mechkit.plan.outline import Outline
 
 # A block's products run below the speed of one large product, and it does more than multiply.
 _SLOWER_PRODUCTS = 1.25
-_OPERATIONS_FOR_EACH_ACTIVATION = 6000
+_OPERATIONS_FOR_EACH_ACTIVATION = 4000
+# Of the whole unembedding, for a generated token on a CPU.
+_SHORTLISTED = 0.6
 # The batched path copies the cache for each variant, and its layers' own kernels are slow.
 _SLOWER_BATCHED = 2.5
 # One prompt alone takes as long as this many tokens, as the weights must be read.
@@ -36,7 +38,8 @@ def operations(work: Work, outline: Outline, kind: str = "cpu") -> float:
         2 * outline.in_blocks * _SLOWER_PRODUCTS
         + _OPERATIONS_FOR_EACH_ACTIVATION * shape.layers * shape.width
     )
-    unembedded = 2 * shape.width * shape.vocabulary * (lanes * work.new_tokens + work.logits)
+    generated = lanes * work.new_tokens * (_SHORTLISTED if kind == "cpu" else 1)
+    unembedded = 2 * shape.width * shape.vocabulary * (generated + work.logits)
     return tokens * for_a_token + _SLOWER_PRODUCTS * (unembedded + work.operations)
 
 
