@@ -1,6 +1,21 @@
 """The two things that a measurement can give a claim: a number, or the reason why there is none."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+KEPT_REPLICATES = 400
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """A statistic on some resamples of its units. Two that have one `key` were drawn alike, and so pair."""
+
+    key: str
+    """Follows from the seed and the number of units in each group, and never from their values."""
+    values: tuple[float | None, ...] = field(repr=False)
+    """None where the statistic is undefined."""
+    units: int
+    freedom: int
+    """The units less the groups: Student's degrees of freedom."""
 
 
 @dataclass(frozen=True)
@@ -13,6 +28,8 @@ class Estimate:
     """Two-sided, against a value of 0."""
     unit: str | None = None
     """What `n` counts, in the plural: the independent unit behind the interval."""
+    replicates: Replicates | None = field(default=None, repr=False, compare=False)
+    """From `bootstrap`, so that a guard can compare two checkpoints unit by unit."""
 
 
 @dataclass(frozen=True)
