@@ -62,6 +62,10 @@ class Paper:
     `group` is a further word for `-m`, which several papers may share. A paper that runs `only_when_named`
     is no part of a run unless `-m` has its name, its group or one of its families. Its `checkpoints` are
     then the default ones.
+
+    A step runs once in each run, and only its calls to `Subject` are kept for later runs. `pure_steps`
+    promises that the steps read nothing but their `Study` and the code that they import: no file, environment
+    variable or module loaded by name, not even while they are imported. Their records are then kept too.
     """
 
     def __init__(
@@ -82,6 +86,7 @@ class Paper:
         baseline: Path | None = None,
         group: str | None = None,
         only_when_named: bool = False,
+        pure_steps: bool = False,
     ) -> None:
         self._words = (name,) if group is None else (name, group)
         for word in (*self._words, *(checkpoint.family for checkpoint in checkpoints)):
@@ -101,7 +106,7 @@ class Paper:
         self._profiles, self._load_data, self._options = profiles or {}, data, tuple(options)
         self._checkpoints, self._terms, self._reword = tuple(checkpoints), terms or {}, reword
         self._main_tables, self._baseline = tuple(main_tables), baseline
-        self._only_when_named = only_when_named
+        self._only_when_named, self._pure_steps = only_when_named, pure_steps
         self._checks: list[Step[Any, Any]] = []
         self._sharing: dict[Cost, Sequence[Step[Any, Any]]] = {}
         self._figures: dict[str, Figure] = {}
