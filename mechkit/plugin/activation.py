@@ -12,7 +12,8 @@ import pytest
 
 from mechkit.errors import MechkitError
 from mechkit.paths import as_path
-from mechkit.plugin.options import project_file, read_settings
+from mechkit.plugin.options import read_settings
+from mechkit.plugin.project import project_file
 
 if TYPE_CHECKING:
     from mechkit.plugin.collection import Collection

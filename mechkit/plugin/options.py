@@ -1,9 +1,7 @@
 """The options, declared once for pytest, `mechkit audit` and `[tool.mechkit]`."""
 
-import contextlib
-import glob
+import functools
 import os
-import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +10,7 @@ from typing import Any, Literal
 from mechkit.errors import InputError
 from mechkit.papers.parts import Option
 from mechkit.paths import as_path, as_text, is_utf8
+from mechkit.plugin.project import BY_CLAIM, project_file, read_project
 
 
 def argparse_settings(option: Option) -> dict[str, Any]:
@@ -105,6 +104,8 @@ class Settings:
     device: str | None = None
     dtype: str | None = None
     tolerances: dict[str, float] = field(default_factory=dict)
+    max_loss: dict[str, float] = field(default_factory=dict)
+    """The share of an effect that may be lost, by a claim's id or a pattern of ids."""
     of_papers: dict[str, Any] = field(default_factory=dict)
     """The papers' own options, by name."""
 
@@ -131,8 +132,9 @@ def read_settings(given: dict[str, Any], directory: Path, root: Path | None = No
             raise InputError(f"--claims-{name} is empty; give it a value after the =")
     given = {name: _as_text(name, value) for name, value in given.items()}
     file = project_file(directory, root)
-    values = (_from_project(file, directory) if file else {}) | given
-    own = {"tolerances", *(option.name for option in OPTIONS)}
+    of_all_papers = functools.partial(options_of_papers, with_installed=True)
+    values = (read_project(file, directory, OPTIONS, of_all_papers) if file else {}) | given
+    own = {*BY_CLAIM, *(option.name for option in OPTIONS)}
     of_papers = {name: value for name, value in values.items() if name not in own}
     settings = Settings(
         directory, of_papers=of_papers, **{n.replace("-", "_"): v for n, v in values.items() if n in own}
@@ -160,65 +162,3 @@ def _as_text(name: str, value: Any) -> Any:
     if not is_utf8(text := as_text(value)) and name not in ("save", "report", "cache"):
         raise InputError(f"--claims-{name} is {value!r}, which no report can hold; give it a name in UTF-8")
     return text
-
-
-def project_file(directory: Path, root: Path | None = None) -> Path | None:
-    """The `pyproject.toml` with a `[tool.mechkit]` table: here, in pytest's root, or above."""
-    for folder in (directory, *([root] if root else []), *directory.parents):
-        with contextlib.suppress(OSError):
-            if b"tool.mechkit" in (folder / "pyproject.toml").read_bytes():
-                return folder / "pyproject.toml"
-    return None
-
-
-def _from_project(file: Path, directory: Path) -> dict[str, Any]:
-    try:
-        table = tomllib.loads(file.read_text("utf-8-sig")).get("tool", {}).get("mechkit", {})
-    except ValueError as error:
-        raise InputError(f"{file}: not valid TOML ({error})") from None
-    if not isinstance(table, dict):
-        raise InputError(f"{file}: tool.mechkit must be a table of options, headed [tool.mechkit]")
-    known = {option.name: option for option in OPTIONS}
-    found: dict[str, Any] = {}
-    for key, value in table.items():
-        name, where = key.replace("_", "-").removeprefix("claims-"), f"{file}: [tool.mechkit] {key}"
-        if name == "tolerances":
-            found[name] = _tolerances(value, where)
-            continue
-        if name not in known:
-            known |= {option.name: option for option in options_of_papers(with_installed=True)}
-        if (option := known.get(name)) is None:
-            raise InputError(f"{where} is unknown; the keys are {', '.join(known)} and tolerances")
-        values = value if option.repeatable and isinstance(value, list) else [value]
-        kind = bool if option.metavar is None else str
-        if any(type(v) is not kind or v == "" or v not in (option.choices or [v]) for v in values):
-            raise InputError(f"{where} cannot be {value!r}; expected {option.metavar or 'true or false'}")
-        if file.parent != directory and kind is str:
-            values = [as_text(file.parent / v) if _is_path(option, v, file.parent) else v for v in values]
-        found[option.name] = values if option.repeatable else values[0]
-    return found
-
-
-def _is_path(option: Option, value: str, folder: Path) -> bool:
-    """A checkpoint is one only if it is there, as it may be a hub id."""
-    forms = str(option.metavar).split("|")
-    if value.startswith("~") or value in forms:
-        return False
-    if option.name in ("model", "base"):
-        return (folder / as_path(value)).exists() or bool(glob.glob(value, root_dir=folder))  # noqa: PTH207
-    return not {"PATH", "FILE", "DIR"}.isdisjoint(forms)
-
-
-def _tolerances(table: Any, where: str, prefix: str = "") -> dict[str, float]:
-    """An id written without quotes is a dotted key, which TOML reads as nested tables."""
-    if not isinstance(table, dict):
-        raise InputError(f'{where} must be a table, such as {{ "my.claim" = 0.05 }}')
-    found: dict[str, float] = {}
-    for key, value in table.items():
-        if isinstance(value, dict):
-            found |= _tolerances(value, where, f"{prefix}{key}.")
-        elif type(value) in (int, float) and 0 <= value < float("inf"):
-            found[prefix + key] = float(value)
-        else:
-            raise InputError(f"{where}: {prefix}{key} must be a number of at least 0")
-    return found
