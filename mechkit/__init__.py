@@ -21,13 +21,14 @@ if TYPE_CHECKING:
     from mechkit.papers.parts import Data, Given, Option, PaperCheckpoint, Printed
     from mechkit.papers.steps import Study
     from mechkit.papers.work import Work
-    from mechkit.plugin.claim import Gate, claim
-    from mechkit.plugin.expect import Expect
-    from mechkit.plugin.thesis import thesis
+    from mechkit.plugin.claim import claim
     from mechkit.plugin.trial import Trial
     from mechkit.report.storage import load_report
     from mechkit.subject.quiz import Quiz
     from mechkit.subject.subject import Subject
+    from mechkit.verdicts.gate import Gate
+    from mechkit.verdicts.rule import Expect
+    from mechkit.verdicts.thesis import thesis
 
 __all__ = [
     "AblateHeads",

@@ -22,12 +22,13 @@ LAYERS = {name: set() for name in (*SHARED, "inputs", "store", "methods")} | {
     "models": {"store"},
     "engine": {"models", "methods"},
     "subject": {"engine", "methods", "models", "store"},
-    "report": {"store", "inputs", "plot"},
+    "verdicts": {"methods"},
+    "report": {"verdicts", "store", "inputs", "plot"},
     "plot": {"report", "types"},
     "papers": {"subject", "report", "models", "store"},
     "plan": {"papers", "models"},
-    "plugin": {"plan", "papers", "subject", "report", "methods", "models", "store"},
-    "cli": {"plugin", "papers", "report", "store"},
+    "plugin": {"verdicts", "plan", "papers", "subject", "report", "methods", "models", "store"},
+    "cli": {"verdicts", "plugin", "papers", "report", "store"},
 }
 THINGS = r"framing|steer|triplet|\bsand\b|moral|sympathetic|condemning|function.vector"
 
@@ -76,6 +77,12 @@ def test_a_run_its_papers_and_its_preflight_import_each_other_in_no_circle():
         reached |= more
     order = list(graphlib.TopologicalSorter({m: graph.get(m, ()) for m in reached}).static_order())
     assert order[-1] == "mechkit.plugin.run"
+
+
+def test_verdicts_need_neither_pytest_nor_torch():
+    modules = ", ".join({module for module, *_ in imports("mechkit/verdicts")})
+    code = f"import sys, {modules}; print(*{{'pytest', 'torch'}} & set(sys.modules), end='none')"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "none"
 
 
 def test_nothing_in_mechkit_names_a_paper_or_its_things():

@@ -23,9 +23,9 @@ from mechkit import cli
 from mechkit.cli import packaged
 from mechkit.models.shape import Shape
 from mechkit.papers.variations import Variations
-from mechkit.plugin.expect import Expectation
 from mechkit.plugin.options import OPTIONS
 from mechkit.subject.lens import Lens
+from mechkit.verdicts.rule import Expectation
 from tests.harness import ROOT
 
 SNAPSHOT = Path(__file__).with_name("promises.txt")

@@ -13,9 +13,9 @@ from mechkit.cli import packaged
 from mechkit.progress import printable
 
 if TYPE_CHECKING:
-    from mechkit.plugin.claim import Claim
-    from mechkit.plugin.thesis import Thesis
     from mechkit.report.wording import Table
+    from mechkit.verdicts.claim import Claim
+    from mechkit.verdicts.thesis import Thesis
 
 _EXAMPLES = """\
 examples:
@@ -94,8 +94,8 @@ def _markdown(claims: list[Claim]) -> str:
 
 
 def _by_thesis(claims: list[Claim]) -> list[tuple[Thesis | None, list[Claim]]]:
-    from mechkit.plugin.thesis import theses_about
     from mechkit.report.theses import under_theses
+    from mechkit.verdicts.thesis import theses_about
 
     theses = {thesis.statement: thesis for thesis in theses_about([claim.id for claim in claims])}
     groups = under_theses(list(theses.values()), ((claim.id, claim) for claim in claims))

@@ -15,7 +15,7 @@ from mechkit.errors import InputError
 from mechkit.paths import as_path, as_text
 
 if TYPE_CHECKING:
-    from mechkit.plugin.claim import Claim
+    from mechkit.verdicts.claim import Claim
 
 
 def run_pytest(arguments: Sequence[str], suite: str | None = None) -> int:

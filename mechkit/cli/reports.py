@@ -50,9 +50,9 @@ def add_commands(commands: Any) -> None:
 
 
 def compare(arguments: argparse.Namespace) -> int:
-    from mechkit.report.compare import Guard
     from mechkit.report.storage import load_report
     from mechkit.report.terminal import render_comparison
+    from mechkit.verdicts.regression import Guard
 
     settings = read_settings({"guard": arguments.guard} if arguments.guard else {}, Path.cwd())
     baseline, later = (load_report(path, table_files=False) for path in (arguments.baseline, arguments.later))

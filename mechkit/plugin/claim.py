@@ -2,57 +2,18 @@
 
 import inspect
 import math
-import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import pytest
 
 from mechkit.errors import InputError
+from mechkit.verdicts.claim import Claim, Scope
+from mechkit.verdicts.gate import Gate, as_gates, check_id
 
 F = TypeVar("F", bound=Callable[..., Any])
-Scope = Literal["audited", "base", "pair", "each", "all", "all_audited"]
 MARK = "mechkit_claim"
 CASE_FIXTURE = "mechkit_trial"
-
-
-@dataclass(frozen=True)
-class Gate:
-    """A claim that others presuppose: met where it holds or, if a bound is given, its interval is above."""
-
-    claim: str
-    name: str | None = None
-    """What it establishes, for readers: "a shift"."""
-    interval_above: float | None = None
-
-    def __post_init__(self) -> None:
-        check_id(self.claim)
-        if not isinstance(self.name, str | None) or not isinstance(self.interval_above, int | float | None):
-            raise InputError(f"the gate {self.claim}: name must be a string, and interval_above a number")
-
-
-@dataclass(frozen=True)
-class Claim:
-    id: str
-    statement: str
-    source: str | None
-    rule: str | None
-    published: str | None
-    scope: Scope
-    checkpoint: str | None
-    tolerance: float | None
-    gates: tuple[Gate, ...] = ()
-    revision: int = 1
-    module: str = ""
-
-    @property
-    def group(self) -> str:
-        return self.id.partition(".")[0]
-
-    @property
-    def is_pooled(self) -> bool:
-        return self.scope.startswith("all")
 
 
 def claim(
@@ -104,14 +65,3 @@ def claim(
 
 def claim_among(marks: Iterable[pytest.Mark]) -> Claim | None:
     return next((mark.args[0] for mark in marks if mark.name == MARK), None)
-
-
-def as_gates(gates: Sequence[Gate | str], owner: str) -> tuple[Gate, ...]:
-    if not isinstance(gates, list | tuple) or not all(isinstance(gate, Gate | str) for gate in gates):
-        raise InputError(f'{owner}: gates is a list of claim ids or Gates, such as ["a.b"], not {gates!r}')
-    return tuple(Gate(gate) if isinstance(gate, str) else gate for gate in gates)
-
-
-def check_id(id: str) -> None:
-    if not isinstance(id, str) or not re.fullmatch(r"[\w.+-]+", id):
-        raise InputError(f'an id is letters, digits, dots and hyphens, as in @claim("a.b"), not {id!r}')

@@ -25,12 +25,12 @@ from mechkit.plugin.items import (
     measurements_of,
     reads_base,
 )
-from mechkit.plugin.manifest import Manifest
 from mechkit.plugin.naming import mistyped
 from mechkit.plugin.run import Run
 from mechkit.plugin.selection import CONTROLS, Case, Target
-from mechkit.plugin.thesis import theses_about
 from mechkit.plugin.uncollected import find_claim
+from mechkit.verdicts.manifest import Manifest
+from mechkit.verdicts.thesis import theses_about
 
 
 class Collection:

@@ -15,7 +15,7 @@ from mechkit.plugin.gates import Gates
 from mechkit.plugin.items import CASE, ROW, has_row, measurements_of
 from mechkit.plugin.papers import Job, Papers, targets_of
 from mechkit.plugin.selection import Target
-from mechkit.plugin.thesis import Thesis
+from mechkit.verdicts.thesis import Thesis
 
 # The order is the same on every checkpoint, and in every worker, as it is found for this model.
 _TYPICAL = Outline(Shape("", 32, 32, 4096, 128_000, None), 8 * 10**9, 7 * 10**9, False, "fast")

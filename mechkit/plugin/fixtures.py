@@ -14,9 +14,9 @@ from mechkit.plugin.activation import activate
 from mechkit.plugin.claim import CASE_FIXTURE
 
 if TYPE_CHECKING:
-    from mechkit.plugin.expect import Expect
     from mechkit.plugin.trial import Trial
     from mechkit.subject.subject import Subject
+    from mechkit.verdicts.rule import Expect
 
 
 @pytest.fixture(name=CASE_FIXTURE)
@@ -66,6 +66,6 @@ def activations(mechkit_trial: Trial) -> Callable[..., dict[Any, Any]]:
 @pytest.fixture
 def expect(mechkit_trial: Trial) -> Expect:
     """`expect(value).at_least(bound)`: records the value, its interval and the rule, then asserts."""
-    from mechkit.plugin.expect import Expect
+    from mechkit.verdicts.rule import Expect
 
     return Expect(mechkit_trial._evidence)

@@ -6,32 +6,12 @@ from dataclasses import dataclass, field
 import pytest
 
 from mechkit.errors import InputError
-from mechkit.plugin.claim import Gate
 from mechkit.plugin.items import CASE, ROW, claim_of
 from mechkit.plugin.run import Run
 from mechkit.plugin.selection import Target
-from mechkit.report import wording
-from mechkit.report.schema import ALL, JUDGED, Result, Unmet
-
-
-def is_met(gate: Gate, row: Result) -> bool:
-    if gate.interval_above is None:
-        return row.verdict == "holds"
-    return row.verdict in JUDGED and row.interval is not None and row.interval[0] > gate.interval_above
-
-
-def why_unmet(gate: Gate, row: Result) -> str:
-    needs = f"it presupposes {gate.name}, and " if gate.name else ""
-    if row.verdict == "error":
-        return f"{needs}the gate {gate.claim} is in error"
-    if row.verdict not in JUDGED:
-        return f"{needs}the gate {gate.claim} was not judged: {row.reason}"
-    miss = "fails" if gate.interval_above is None else f"has no interval above {gate.interval_above:g}"
-    return f"{needs}the gate {gate.claim} {miss}"
-
-
-def unprinted(gate: Gate) -> str:
-    return f"The paper prints no figure for the gate {gate.claim}, which is taken as met."
+from mechkit.verdicts.gate import Gate, is_met, unprinted, why_unmet
+from mechkit.verdicts.phrases import short_names
+from mechkit.verdicts.records import ALL, Result, Unmet
 
 
 @dataclass
@@ -131,7 +111,7 @@ class Gates:
             passage.passing, passage.error = list(targets), None
         if passage.unmet and passage.passing:
             gates = ", ".join(dict.fromkeys(unmet.gate for unmet in passage.unmet))
-            names = ", ".join(wording.short_names(unmet.subject for unmet in passage.unmet).values())
+            names = ", ".join(short_names(unmet.subject for unmet in passage.unmet).values())
             done = "Judged all the same" if self._run.ungated else "Left out of the pool"
             passage.notes.append(f"{done}: {names}, where the gate {gates} is not met.")
         return passage

@@ -3,9 +3,10 @@
 import pytest
 
 from mechkit.papers.paper import Measurement
-from mechkit.plugin.claim import CASE_FIXTURE, Claim, claim_among
+from mechkit.plugin.claim import CASE_FIXTURE, claim_among
 from mechkit.plugin.selection import Case, Target
-from mechkit.report.schema import Result
+from mechkit.verdicts.claim import Claim
+from mechkit.verdicts.records import Result
 
 CASE = pytest.StashKey[Case]()
 ROW = pytest.StashKey[Result]()

@@ -11,15 +11,16 @@ from _pytest.runner import runtestprotocol
 from pydantic import BaseModel
 
 from mechkit.errors import MechkitError, NotApplicable
-from mechkit.plugin.expect import Evidence, RuleNotMet, encodable
 from mechkit.plugin.gates import Gates
 from mechkit.plugin.items import CASE, ROW, UNSEEN, involved
 from mechkit.plugin.run import Run
 from mechkit.plugin.trial import Trial
 from mechkit.progress import printable, wrapped
 from mechkit.report import wording
-from mechkit.report.compare import Guard
-from mechkit.report.schema import JUDGED, Change, Result, Rows, RunInfo, Verdict
+from mechkit.verdicts.records import Change, Result, Rows, RunInfo, Verdict
+from mechkit.verdicts.regression import Guard
+from mechkit.verdicts.row import filled
+from mechkit.verdicts.rule import Evidence, RuleNotMet, encodable
 
 
 class Message(BaseModel):
@@ -85,7 +86,7 @@ class Judging:
             return report
 
         trial = item.stash.get(_TRIAL, None) or Trial(self._run, item.stash[CASE])
-        result = _filled(item.stash[ROW], trial._evidence, verdict, reason)
+        result = filled(item.stash[ROW], trial._evidence, verdict, reason)
         result.unmet = trial._unmet
         if trial._case.pooled:
             result.pool = [target.name for target in trial._targets]
@@ -172,32 +173,6 @@ def _verdict(error: BaseException | None, phase: str) -> tuple[Verdict, str | No
             return "error", f"an assert met NaN, so there is no verdict ({first_line})"
         return "fails", first_line or "an assert failed"
     return "error", f"{type(error).__name__}: {first_line}"
-
-
-def _filled(blank: Result, evidence: Evidence, verdict: Verdict, reason: str | None) -> Result:
-    result = blank.model_copy(update={"verdict": verdict, "reason": reason})
-    if verdict == "holds" and evidence.estimate and not evidence.checks:
-        result.verdict, result.reason = (
-            "error",
-            "`expect(value)` checked nothing; add a rule, such as .at_least(1)",
-        )
-    elif verdict in JUDGED and evidence.withheld:
-        result.verdict, result.reason = "n/a", evidence.withheld
-    if (estimate := evidence.estimate) and result.verdict != "error":
-        result.value, result.interval, result.n = estimate.value, estimate.interval, estimate.n
-        result.checks, result.unit = list(evidence.checks), estimate.unit
-    if result.verdict in JUDGED:
-        # A claim that misses one check fails, however close the others were.
-        missed = [number for number, check in enumerate(evidence.checks) if not check.holds]
-        doubts = [evidence.doubts[n] for n in missed or evidence.doubts if n in evidence.doubts]
-        result.marginal = bool(doubts)
-        result.settled_by = max(doubts).in_words() if doubts else None
-    result.rule = result.rule or "; ".join(
-        f"{check.label or ''} {check.rule}".strip() for check in evidence.checks
-    )
-    result.notes = list(dict.fromkeys(evidence.notes))
-    result.tables = sorted({name for _, tables in evidence.tables for name in tables})
-    return result
 
 
 def _failure_text(result: Result, change: Change | None) -> str:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from mechkit.papers.finding import ROOT, is_bundled, known_papers
 from mechkit.papers.paper import DECLARED, Paper
-from mechkit.plugin.claim import Claim
-from mechkit.report.schema import Report
+from mechkit.verdicts.claim import Claim
+from mechkit.verdicts.records import Report
 
 
 class Naming:

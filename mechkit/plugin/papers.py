@@ -12,10 +12,10 @@ from mechkit.papers.variations import Variations
 from mechkit.paths import as_text
 from mechkit.plugin.options import Settings
 from mechkit.plugin.selection import Case, Selection, Target
-from mechkit.report.schema import DataInfo, Report
 from mechkit.store.digest import digest
 from mechkit.store.store import Store
 from mechkit.subject.subject import Subject
+from mechkit.verdicts.records import DataInfo, Report
 
 
 class Job(NamedTuple):

@@ -8,8 +8,8 @@ from mechkit.models.chat import Prompting
 from mechkit.papers.paper import Paper
 from mechkit.plugin.papers import Papers
 from mechkit.plugin.selection import Target
-from mechkit.report.schema import DataInfo
 from mechkit.subject.subject import Subject
+from mechkit.verdicts.records import DataInfo
 
 
 class Preflight:

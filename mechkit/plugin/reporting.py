@@ -11,17 +11,17 @@ from mechkit.errors import InputError, MechkitError
 from mechkit.plugin.collection import Collection
 from mechkit.plugin.items import UNSEEN
 from mechkit.plugin.judging import Message
-from mechkit.plugin.manifest import Manifest
 from mechkit.plugin.run import Run
-from mechkit.plugin.standing import Settling, standings
 from mechkit.plugin.status import Forecast, Status
 from mechkit.report import terminal, wording
 from mechkit.report.publish import publish
 from mechkit.report.recording import updated
-from mechkit.report.schema import JUDGED, Report, Result, RunInfo, Stressed, ThesisResult
 from mechkit.report.storage import baseline_flaw, load_report, save_baseline
 from mechkit.report.tables import TableSet
-from mechkit.report.tolerance import names_claim
+from mechkit.verdicts.manifest import Manifest
+from mechkit.verdicts.records import JUDGED, Report, Result, RunInfo, Stressed, ThesisResult
+from mechkit.verdicts.standing import Settling, standings
+from mechkit.verdicts.tolerance import names_claim
 
 _MOST_FAILURES_IN_FULL = 3
 

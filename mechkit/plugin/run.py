@@ -18,13 +18,13 @@ from mechkit.plugin.options import Settings
 from mechkit.plugin.papers import Papers
 from mechkit.plugin.preflight import Preflight
 from mechkit.plugin.selection import Selection, Target
-from mechkit.report.compare import Guard, refuse_incomparable
-from mechkit.report.schema import DataInfo, Report, RunInfo, SubjectInfo
 from mechkit.report.storage import load_report
 from mechkit.store.digest import library_versions
 from mechkit.store.store import Store, default_folder
 from mechkit.subject.slot import Slot
 from mechkit.subject.subject import Subject
+from mechkit.verdicts.records import DataInfo, Report, RunInfo, SubjectInfo
+from mechkit.verdicts.regression import Guard, refuse_incomparable
 
 _LIKELY_DIGESTS = 4
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from mechkit.errors import CheckpointError
 from mechkit.models.series import series
-from mechkit.plugin.claim import Claim
 from mechkit.plugin.naming import Naming, paper_of
 from mechkit.plugin.options import Settings
-from mechkit.report.schema import ALL, Report, Role
+from mechkit.verdicts.claim import Claim
+from mechkit.verdicts.records import ALL, Report, Role
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_BASE = "HuggingFaceTB/SmolLM2-135M"

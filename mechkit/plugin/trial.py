@@ -7,13 +7,13 @@ from typing import Any
 from mechkit.errors import InputError, MechkitError, NotApplicable
 from mechkit.papers.paper import Measurement, Paper
 from mechkit.papers.parts import Data, Printed
-from mechkit.plugin.expect import Evidence, encodable
 from mechkit.plugin.papers import Job, targets_of
 from mechkit.plugin.run import Run
 from mechkit.plugin.selection import NO_BASE, Case, Target
-from mechkit.report.schema import ALL, Report, Rows, Unmet
 from mechkit.report.tables import TableSet, as_rows
 from mechkit.subject.subject import Subject
+from mechkit.verdicts.records import ALL, Report, Rows, Unmet
+from mechkit.verdicts.rule import Evidence, encodable
 
 
 class Trial:

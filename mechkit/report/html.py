@@ -13,7 +13,7 @@ from mechkit.progress import printable
 from mechkit.report import theses, wording
 from mechkit.report.figures.gallery import Drawn, Gallery
 from mechkit.report.figures.plans import Plan
-from mechkit.report.schema import Report, Result
+from mechkit.verdicts.records import Report, Result
 
 _SIGNS = {"holds": "✓", "fails": "✗", "n/a": "–", "error": "!"}
 _LIKE_VERDICT = {"supported": "holds", "not supported": "fails", "untestable": "n/a"}

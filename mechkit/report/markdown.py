@@ -4,7 +4,7 @@ import re
 
 from mechkit.progress import printable
 from mechkit.report import theses, wording
-from mechkit.report.schema import Report
+from mechkit.verdicts.records import Report
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 # An underscore inside a word has no meaning, and claim rules are full of them.

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from mechkit.errors import InputError
-from mechkit.report.compare import refuse_incomparable
-from mechkit.report.schema import ALL, JUDGED, Report, Result, SubjectInfo
 from mechkit.report.tables import TableSet
+from mechkit.verdicts.records import ALL, JUDGED, Report, Result, SubjectInfo
+from mechkit.verdicts.regression import refuse_incomparable
 
 _MODEL, _BASE = "--claims-model=", "--claims-base="
 _NOT_POOLED = "each report judged it on other checkpoints; to pool them, merge with --suite PATH"

@@ -6,10 +6,10 @@ from pathlib import Path
 from mechkit.report import html, markdown
 from mechkit.report.figures import gallery
 from mechkit.report.figures.figure import Figure
-from mechkit.report.schema import Report
 from mechkit.report.storage import save_report
 from mechkit.store.files import write_atomically
 from mechkit.store.store import Store
+from mechkit.verdicts.records import Report
 
 
 def publish(

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from mechkit.errors import InputError
-from mechkit.report.compare import Guard, refuse_incomparable
-from mechkit.report.counterparts import Counterparts
-from mechkit.report.schema import Report, Result, RunInfo
+from mechkit.verdicts.counterparts import Counterparts
+from mechkit.verdicts.records import Report, Result, RunInfo
+from mechkit.verdicts.regression import Guard, refuse_incomparable
 
 _CURE = "run all its claims and checkpoints, save under another name, or delete it first"
 

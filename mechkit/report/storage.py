@@ -15,8 +15,8 @@ from pydantic import ValidationError
 from mechkit.errors import InputError
 from mechkit.inputs.text import parse_json, read_text
 from mechkit.paths import as_path
-from mechkit.report.schema import FORMAT, Report, Rows, TableFile
 from mechkit.store.files import write_atomically
+from mechkit.verdicts.records import FORMAT, Report, Rows, TableFile
 
 REPORT = "claims.json"
 PREVIOUS = "claims.previous.json"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mechkit.errors import InputError
-from mechkit.report.schema import Rows
+from mechkit.verdicts.records import Rows
 
 
 def as_rows(tables: Any, step: str) -> dict[str, Rows]:

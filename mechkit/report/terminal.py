@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from mechkit.progress import printable, wrapped
 from mechkit.report import theses, wording
-from mechkit.report.schema import ALL, Comparison, Report, Result, ThesisResult
+from mechkit.verdicts.records import ALL, Comparison, Report, Result, ThesisResult
 
 _LONGEST_LABEL = 7
 # Beyond this many checkpoints, a thesis gives its reasons only when asked.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeVar, get_args
 
 from mechkit.report import wording
-from mechkit.report.schema import ALL, Comparison, Report, Result, Standing, ThesisResult
+from mechkit.verdicts.records import ALL, Comparison, Report, Result, Standing, ThesisResult
 
 T = TypeVar("T")
 OTHER_CLAIMS = "Other claims"

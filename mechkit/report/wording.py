@@ -5,7 +5,8 @@ import shlex
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from mechkit.report.schema import VERDICTS, Change, Comparison, Report, Result, SubjectInfo
+from mechkit.verdicts.phrases import counted, measured, number, short_names, with_interval
+from mechkit.verdicts.records import VERDICTS, Change, Comparison, Report, Result, SubjectInfo
 
 _LONGEST_END = 120
 
@@ -13,32 +14,6 @@ _LONGEST_END = 120
 class Table(NamedTuple):
     headers: list[str]
     rows: list[list[str]]
-
-
-def number(value: float | None) -> str:
-    if value is None:
-        return ""
-    if value == round(value) and abs(value) < 1e6:
-        return str(round(value))
-    return (
-        f"{value:.2f}"
-        if 10 <= abs(value) < 1e6
-        else f"{value:.3f}"
-        if 0.005 <= abs(value) < 10
-        else f"{value:.2g}"
-    )
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-def with_interval(value: float | None, interval: tuple[float, float] | None) -> str:
-    return number(value) + (f" [{number(interval[0])}, {number(interval[1])}]" if interval else "")
-
-
-def measured(result: Result) -> str:
-    return with_interval(result.value, result.interval)
 
 
 def verdict(result: Result) -> str:
@@ -118,12 +93,6 @@ def how_run(report: Report) -> list[str]:
         f"{fact} ({', '.join(names[s.name] for own, s in facts if own == fact)})"
         for fact in dict.fromkeys(fact for fact, _ in facts)
     ]
-
-
-def short_names(names: Iterable[str]) -> dict[str, str]:
-    """Each name without its owner or parent folders, unless that would make two alike."""
-    tails = {name: name.rstrip("/").rpartition("/")[2] or name for name in names}
-    return tails if len(set(tails.values())) == len(tails) else {name: name for name in tails}
 
 
 def subject_names(report: Report) -> dict[str, str]:

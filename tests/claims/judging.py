@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mechkit.errors import NotApplicable
 from mechkit.plugin.claim import claim_among
-from mechkit.plugin.expect import Evidence, Expect, RuleNotMet
+from mechkit.verdicts.rule import Evidence, Expect, RuleNotMet
 from tests.harness import ROOT
 
 SHIFT = 10.0

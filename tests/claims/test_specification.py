@@ -8,7 +8,7 @@ import pytest
 
 import claims.framing.theses
 import claims.steering.theses  # noqa: F401 - They declare the theses.
-from mechkit.plugin.thesis import theses_about
+from mechkit.verdicts.thesis import theses_about
 from tests.claims.judging import CLAIMS as EVERY_CLAIM
 from tests.claims.judging import USUAL_CLAIMS as CLAIMS
 from tests.claims.judging import arguments

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from mechkit.report.schema import Report, Result, RunInfo, SubjectInfo
 from mechkit.report.storage import save_report
+from mechkit.verdicts.records import Report, Result, RunInfo, SubjectInfo
 
 
 def saved(name, value=1.0, verdict="holds", weights="same", claims=("x.moving", "x.still"), **run):

@@ -5,7 +5,7 @@ import pytest
 
 from mechkit.errors import InputError
 from mechkit.report.merge import join
-from mechkit.report.schema import Report, Result, RunInfo, SubjectInfo
+from mechkit.verdicts.records import Report, Result, RunInfo, SubjectInfo
 from tests.harness import run_in
 
 ACROSS = "replicates-across or alignment-not-gain or sand-exists or largest-gap or early-steer"

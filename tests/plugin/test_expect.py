@@ -5,7 +5,7 @@ import pytest
 
 from mechkit import Estimate, NotApplicable, claim
 from mechkit.errors import InputError, NumericalError
-from mechkit.plugin.expect import Evidence, Expect, RuleNotMet
+from mechkit.verdicts.rule import Evidence, Expect, RuleNotMet
 
 MEASURED = Estimate(0.3, (0.1, 0.5), 20, 0.01)
 

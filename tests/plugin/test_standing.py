@@ -1,13 +1,13 @@
 import pytest
 
 from mechkit import Estimate, Gate, MechkitError, thesis
-from mechkit.plugin.expect import Evidence, Expect, RuleNotMet
-from mechkit.plugin.manifest import Manifest
-from mechkit.plugin.standing import standings
-from mechkit.plugin.thesis import Thesis
 from mechkit.report import html, markdown, terminal
 from mechkit.report.figures.gallery import Gallery
-from mechkit.report.schema import Stressed, SubjectInfo
+from mechkit.verdicts.manifest import Manifest
+from mechkit.verdicts.records import Stressed, SubjectInfo
+from mechkit.verdicts.rule import Evidence, Expect, RuleNotMet
+from mechkit.verdicts.standing import standings
+from mechkit.verdicts.thesis import Thesis
 from tests.report.reports import report, row
 
 THESIS = Thesis("a.thesis", "It is so.", ("a.one", "a.two"), (Gate("a.gate"),), ("a.beside",), None)

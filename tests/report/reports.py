@@ -2,7 +2,7 @@
 
 from fixtures.framing.plugin import PAPER as FRAMING
 from fixtures.steering.plugin import PAPER as STEERING
-from mechkit.report.schema import Check, Report, Result, RunInfo, SubjectInfo
+from mechkit.verdicts.records import Check, Report, Result, RunInfo, SubjectInfo
 
 FIGURES = [(paper.name, figure) for paper in (FRAMING, STEERING) for figure in paper._figures.values()]
 

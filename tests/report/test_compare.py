@@ -1,7 +1,7 @@
 import pytest
 
-from mechkit.report.compare import Guard
-from mechkit.report.schema import Check, SubjectInfo, Unmet
+from mechkit.verdicts.records import Check, SubjectInfo, Unmet
+from mechkit.verdicts.regression import Guard
 from tests.report.reports import report, row
 
 NOT_APPLICABLE, ERROR = row(value=None, verdict="n/a"), row(value=None, verdict="error")

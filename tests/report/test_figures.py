@@ -9,9 +9,9 @@ import pytest
 from mechkit.report.figures import gallery
 from mechkit.report.figures.plans import MOST_SERIES, plans
 from mechkit.report.publish import publish
-from mechkit.report.schema import Check, Report, Result, RunInfo, SubjectInfo
 from mechkit.report.storage import load_report
 from mechkit.store.store import Store
+from mechkit.verdicts.records import Check, Report, Result, RunInfo, SubjectInfo
 from tests.claims.steering_records import BOTH, ECHO, SAND, cells
 from tests.harness import ROOT
 from tests.report.reports import FIGURES

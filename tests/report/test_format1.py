@@ -7,7 +7,7 @@ import pytest
 
 from mechkit import load_report
 from mechkit.report import markdown, terminal
-from mechkit.report.compare import Guard
+from mechkit.verdicts.regression import Guard
 from tests.harness import ROOT, run_in
 from tests.planted import save_planted
 

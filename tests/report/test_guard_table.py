@@ -7,8 +7,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from mechkit import load_report
-from mechkit.report.compare import Guard
-from mechkit.report.schema import JUDGED, Check
+from mechkit.verdicts.records import JUDGED, Check
+from mechkit.verdicts.regression import Guard
 from tests.harness import ROOT
 
 STORED = load_report(Path(__file__).parent / "format1/default.json")

@@ -6,9 +6,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from mechkit.report.publish import publish
-from mechkit.report.schema import Change, Check, Comparison, Result, Stressed, SubjectInfo
 from mechkit.report.storage import load_report
 from mechkit.store.store import Store
+from mechkit.verdicts.records import Change, Check, Comparison, Result, Stressed, SubjectInfo
 from tests.harness import ROOT
 from tests.report.reports import FIGURES
 from tests.report.test_figures import PROBE, grid, report_of

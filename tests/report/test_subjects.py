@@ -5,10 +5,10 @@ import html as markup
 import pytest
 
 from mechkit.report import html, markdown, terminal, wording
-from mechkit.report.compare import Guard
 from mechkit.report.figures.gallery import Gallery
 from mechkit.report.merge import join
 from mechkit.report.recording import updated
+from mechkit.verdicts.regression import Guard
 from tests.report.reports import report, row
 from tests.report.test_text import structure
 

@@ -1,8 +1,8 @@
 import pytest
 
 from mechkit.report import terminal
-from mechkit.report.schema import Report, Result, RunInfo, SubjectInfo, ThesisResult, Unmet
 from mechkit.report.storage import load_report
+from mechkit.verdicts.records import Report, Result, RunInfo, SubjectInfo, ThesisResult, Unmet
 from tests.harness import ROOT
 
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from mechkit.errors import NotApplicable
 from mechkit.report.figures.figure import Figure
 from mechkit.report.figures.plans import Plan, plans
-from mechkit.report.schema import Report
 from mechkit.store.code import code_digest
 from mechkit.store.digest import digest
 from mechkit.store.files import write_atomically
 from mechkit.store.store import Store
+from mechkit.verdicts.records import Report
 
 FOLDER = "figures"
 

@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 from mechkit.report import wording
 from mechkit.report.figures.figure import Figure, Sheet
 from mechkit.report.figures.series import SERIES
-from mechkit.report.schema import ALL, Report, Result, Rows
 from mechkit.store.digest import digest
+from mechkit.verdicts.records import ALL, Report, Result, Rows
 
 MOST_SERIES = 12
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from mechkit import plot
 from mechkit.report.figures.figure import Figure, Sheet
-from mechkit.report.schema import Rows
+from mechkit.verdicts.records import Rows
 
 _MARKS = {"holds": ("o", plot.BLUE), "fails": ("X", plot.ORANGE), "n/a": ("s", plot.GREY)}
 

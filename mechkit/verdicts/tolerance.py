@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from mechkit.report.schema import JUDGED, Check, Result
+from mechkit.verdicts.records import JUDGED, Check, Result
 
 # docs/guarding.md says how these were measured.
 ABSOLUTE = 0.002

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from mechkit.plugin.gates import is_met, unprinted, why_unmet
-from mechkit.plugin.manifest import Manifest
-from mechkit.plugin.thesis import Thesis
-from mechkit.report import wording
-from mechkit.report.schema import ALL, JUDGED, Result, Robustness, RunInfo, Standing, ThesisResult
+from mechkit.verdicts import phrases
+from mechkit.verdicts.gate import is_met, unprinted, why_unmet
+from mechkit.verdicts.manifest import Manifest
+from mechkit.verdicts.records import ALL, JUDGED, Result, Robustness, RunInfo, Standing, ThesisResult
+from mechkit.verdicts.thesis import Thesis
 
 _GIVE_BASE = "It needs the base model: give --base (under pytest, --claims-base)."
 _MOST_NAMED = 3
@@ -87,7 +87,7 @@ class _Case:
             run,
             rows,
         )
-        self._names = wording.short_names(s.name for s in run.subjects)
+        self._names = phrases.short_names(s.name for s in run.subjects)
         self._remarks: list[str] = []
         self._missing: list[str] = []
         self._shut: list[str] = []
@@ -138,7 +138,7 @@ class _Case:
                 self._missing.append(gate.claim)
             elif row := next((row for row in rows if not is_met(gate, row)), None):
                 shown = (
-                    f": {wording.measured(row)}" if row.verdict in JUDGED and row.value is not None else ""
+                    f": {phrases.measured(row)}" if row.verdict in JUDGED and row.value is not None else ""
                 )
                 self._shut.append(_sentence(f"{why_unmet(gate, row)}{shown}"))
                 return False
@@ -219,8 +219,8 @@ class _Case:
         if not deciding:
             return f"{verdict}."
         check = deciding[0]
-        number = f"{check.label or ''} {wording.with_interval(check.value, check.interval)}".strip()
-        own = f"{wording.measured(row)}, with " if check.is_p else ""
+        number = f"{check.label or ''} {phrases.with_interval(check.value, check.interval)}".strip()
+        own = f"{phrases.measured(row)}, with " if check.is_p else ""
         return f"{verdict}: {own}{number} (needs {check.rule})."
 
     def _settling(self, row: Result) -> str:

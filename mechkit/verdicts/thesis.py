@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from mechkit.errors import InputError
-from mechkit.plugin.claim import Gate, as_gates, check_id
+from mechkit.verdicts.gate import Gate, as_gates, check_id
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from mechkit.plugin.claim import Scope
-from mechkit.plugin.thesis import Thesis
-from mechkit.report.schema import Result
+from mechkit.verdicts.claim import Scope
+from mechkit.verdicts.records import Result
+from mechkit.verdicts.thesis import Thesis
 
 
 class Manifest(BaseModel):

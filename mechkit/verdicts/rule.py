@@ -8,9 +8,9 @@ from typing import Any, Self, SupportsFloat
 
 from mechkit.errors import InputError, NotApplicable, NumericalError
 from mechkit.methods.estimate import Estimate, Undefined
-from mechkit.plugin.doubt import Doubt, doubt_about
-from mechkit.report.schema import Check, Rows
-from mechkit.report.wording import with_interval
+from mechkit.verdicts.phrases import with_interval
+from mechkit.verdicts.records import Check, Rows
+from mechkit.verdicts.sample_size import Doubt, doubt_about
 
 
 class RuleNotMet(AssertionError):

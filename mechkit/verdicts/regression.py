@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from mechkit.errors import InputError
-from mechkit.report.counterparts import Counterparts
-from mechkit.report.schema import (
+from mechkit.verdicts.counterparts import Counterparts
+from mechkit.verdicts.records import (
     ALL,
     Change,
     Comparison,
@@ -15,7 +15,7 @@ from mechkit.report.schema import (
     StandingChange,
     ThesisResult,
 )
-from mechkit.report.tolerance import Tolerance
+from mechkit.verdicts.tolerance import Tolerance
 
 
 def refuse_incomparable(old: RunInfo, new: RunInfo, name: str) -> None:

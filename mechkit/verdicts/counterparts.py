@@ -2,7 +2,7 @@
 
 import posixpath
 
-from mechkit.report.schema import ALL, Report, Result, RunInfo, SubjectInfo
+from mechkit.verdicts.records import ALL, Report, Result, RunInfo, SubjectInfo
 
 _AS_BASE = " (as base)"
 
