@@ -60,7 +60,7 @@ def read_project(
         if any(type(v) is not kind or v == "" or v not in (option.choices or [v]) for v in values):
             raise InputError(f"{where} cannot be {value!r}; expected {option.metavar or 'true or false'}")
         if file.parent != directory and kind is str:
-            values = [as_text(file.parent / v) if _is_path(option, v, file.parent) else v for v in values]
+            values = [_below(file.parent, v) if _is_path(option, v, file.parent) else v for v in values]
         found[option.name] = values if option.repeatable else values[0]
     return found
 
@@ -99,6 +99,11 @@ def _is_path(option: Option, value: str, folder: Path) -> bool:
     if option.name in _CHECKPOINTS:
         return (folder / as_path(value)).exists() or bool(glob.glob(value, root_dir=folder))  # noqa: PTH207
     return not {"PATH", "FILE", "DIR"}.isdisjoint(forms)
+
+
+def _below(folder: Path, value: str) -> str:
+    """A last `/.` is kept, as it tells a run's own model from the run."""
+    return as_text(folder / value) + "/." * value.endswith("/.")
 
 
 def _by_claim(table: Any, where: str, most: float, prefix: str = "") -> dict[str, float]:
