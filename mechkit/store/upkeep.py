@@ -1,6 +1,7 @@
-"""What the cache holds, and pruning it. Only files under its own `entries` folder are touched."""
+"""What the cache holds, and pruning it. Only files that the store wrote are touched."""
 
 import contextlib
+import re
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,10 @@ from mechkit.store.files import PARTIAL_SUFFIX
 from mechkit.store.store import ENTRIES, lock_of
 
 DAY = 86_400
+_PARTIAL = re.compile(rf"\.[0-9a-f]{{32}}{re.escape(PARTIAL_SUFFIX)}")
+_RECORD = re.compile(rb'\{"checksum": "[0-9a-f]{64}", "')
+_TENSOR_CHECKSUM = re.compile(rb'"#[0-9a-f]{64}":')
+_LONGEST_HEADER = 10**8  # The limit of safetensors.
 
 
 class Entry(NamedTuple):
@@ -22,8 +27,8 @@ def entries(folder: Path) -> list[Entry]:
     """Every entry, least recently used first, with what killed writes left behind."""
     found = []
     for path in (folder / ENTRIES).glob("*/*/*"):
-        if path.suffix in (".json", ".safetensors", PARTIAL_SUFFIX):
-            with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):
+            if _is_ours(path):
                 stat = path.stat()
                 found.append(Entry(path, path.parts[-3], stat.st_size, (time.time() - stat.st_mtime) / DAY))
     return sorted(found, key=lambda entry: -entry.idle_days)
@@ -42,3 +47,16 @@ def prune(folder: Path, *, idle_days: float | None = None, max_bytes: float | No
             total -= entry.size
             removed.append(entry)
     return removed
+
+
+def _is_ours(path: Path) -> bool:
+    """By the checksum that each entry begins with, as `--cache` may name a folder that holds other things."""
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        if path.suffix == ".json":
+            return bool(_RECORD.match(file.read(100)))
+        if path.suffix == ".safetensors":
+            length = int.from_bytes(file.read(8), "little")
+            return length <= _LONGEST_HEADER and bool(_TENSOR_CHECKSUM.search(file.read(length)))
+    return bool(_PARTIAL.fullmatch(path.name))

@@ -12,7 +12,7 @@ def fill(folder):
     for name, (owner, size, days) in ENTRIES.items():
         path = Path(folder, "entries", owner, "step", f"{name}.json")
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(bytes(size))
+        path.write_text(f'{{"checksum": "{"0" * 64}", "value": 0}}'.ljust(size))
         os.utime(path, (time.time() - days * 86_400,) * 2)
     Path(folder, "notes.json").touch()
 

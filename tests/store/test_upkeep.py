@@ -2,6 +2,8 @@ import os
 import time
 
 import pytest
+import torch
+from safetensors.torch import save_file
 
 from mechkit.store.files import write_atomically
 from mechkit.store.store import Store
@@ -34,9 +36,15 @@ def test_pruning_by_size_removes_the_least_recently_used(cache):
 
 
 def test_pruning_removes_killed_writes_and_no_foreign_file(cache):
-    foreign = [cache / "notes.json", cache / "entries/model/step/notes.txt"]
-    for path in [*foreign, cache / "entries/model/step/.abc.partial"]:
-        path.write_text("text")
+    step, weights = cache / "entries/model/step", {"x": torch.ones(2)}
+    Store(cache).tensors("model/step/tensors", lambda: weights, torch.device("cpu"), 0)
+    texts = ["notes.txt", "diary.json", f"{'a' * 64}.json", "film.partial", "text.safetensors"]
+    foreign = [cache / "notes.json", *(step / name for name in texts)]
+    for path in [*foreign, step / f".{'a' * 32}.partial"]:
+        path.write_text('{"checksum": "mine", "value": 1}')
+    foreign.append(step / "model.safetensors")
+    save_file(weights, foreign[-1])
+    (step / "folder.json").mkdir()
     prune(cache, max_bytes=0)
     assert {path for path in cache.rglob("*") if path.is_file()} == set(foreign)
 
