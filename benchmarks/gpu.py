@@ -3,6 +3,7 @@
 import functools
 import statistics
 from collections import defaultdict
+from collections.abc import Iterator
 
 import torch
 
@@ -26,7 +27,8 @@ from fixtures.steering.testbed import OneTask, split, steering_layers
 _FRAMING_SECONDS, _STEERING_SECONDS = 60, 20 * 60
 
 
-def rows(harness: Harness) -> list[Row]:
+def rows(harness: Harness) -> Iterator[Row]:
+    """Each as soon as it is measured, so that a deadline costs only those still to come."""
     if not harness.tiny and not torch.cuda.is_available():
         raise BenchmarkError("torch sees no CUDA GPU; --tiny tries this benchmark's code on the CPU")
     tiny, device = harness.tiny, "cpu" if harness.tiny else "cuda"
@@ -38,34 +40,37 @@ def rows(harness: Harness) -> list[Row]:
         for n, shape in enumerate(shapes)
     )
     framing = functools.partial(harness.side(framing_of), device=device, tiny=tiny)
-    half = framing(model=tuned, dtype="bfloat16", base=False)
-    full = framing(model=tuned, dtype="float32", base=False)
-    pair = _together([half, framing(model=base, dtype="bfloat16", base=True)])
-    grid = harness.side(steering_grid)(model=llama, device=device, tiny=tiny)
+    gemma, size = harness.label("Gemma-3-4B's shape"), harness.label("Llama-3.1-8B's shape")
+    against_limit = functools.partial(_against_limit, judged=not tiny)
 
+    half = framing(model=tuned, dtype="bfloat16", base=False)
+    pair = _together([half, framing(model=base, dtype="bfloat16", base=True)])
+    where = f"Device: {half.details['device']}. The weights are random, and making them is not timed."
+    yield against_limit(f"All framing claims, tuned and base, bf16, {gemma}", pair, _FRAMING_SECONDS, where)
+
+    full = framing(model=tuned, dtype="float32", base=False)
     noise = max(abs(a - b) for a, b in zip(half.numbers, full.numbers, strict=True))
-    where = f"Device: {grid.details['device']}. The weights are random, and making them is not timed."
     rounding = (
         f"bf16 moves a score by at most {noise:.2g}; their standard deviation is "
         f"{statistics.pstdev(full.numbers):.2g}."
     )
+    yield faster(
+        f"All framing claims, tuned, bf16, {gemma}", half, "the same in fp32", full, None, [rounding]
+    )
+
+    grid = harness.side(steering_grid)(model=llama, device=device, tiny=tiny)
     part = (
         f"Steering: extrapolated from the first target template of {', '.join(grid.details['tasks'])}: "
         f"{grid.details['timed']:,} generations. Nearly all run to their token limit."
     )
-    gemma, size = harness.label("Gemma-3-4B's shape"), harness.label("Llama-3.1-8B's shape")
     steering = f"The whole steering grid, {grid.details['generations']:,} generations, bf16, {size}"
-    against_limit = functools.partial(_against_limit, judged=not tiny)
-    return [
-        against_limit(f"All framing claims, tuned and base, bf16, {gemma}", pair, _FRAMING_SECONDS, where),
-        faster(f"All framing claims, tuned, bf16, {gemma}", half, "the same in fp32", full, None, [rounding]),
-        against_limit(steering, grid, _STEERING_SECONDS, part),
-    ]
+    yield against_limit(steering, grid, _STEERING_SECONDS, part)
 
 
 def framing_of(model: str, device: str, dtype: str, base: bool, tiny: bool) -> Timed:
     with loaded(model, device, dtype, RandomSubject) as subject:
-        return time_framing(framing_study(subject, bundled_testbed(tiny), tiny, base=base), base=base)
+        found = time_framing(framing_study(subject, bundled_testbed(tiny), tiny, base=base), base=base)
+    return found.noting(device=torch.cuda.get_device_name() if device == "cuda" else device)
 
 
 def steering_grid(model: str, device: str, tiny: bool) -> Timed:
@@ -84,8 +89,7 @@ def steering_grid(model: str, device: str, tiny: bool) -> Timed:
             parts += [extraction.extrapolated(len(tasks)), steered.extrapolated(whole / _per_target(study))]
             names.append(study.data.name)
             measured, total = measured + _per_target(study), total + whole
-    name = torch.cuda.get_device_name() if device == "cuda" else device
-    return _together(parts).noting(device=name, tasks=names, timed=measured, generations=total)
+    return _together(parts).noting(tasks=names, timed=measured, generations=total)
 
 
 def _one_target(study: OneTask, vectors: torch.Tensor) -> None:

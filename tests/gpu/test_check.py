@@ -6,6 +6,9 @@ import time
 import psutil
 import pytest
 
+from benchmarks import gpu
+from benchmarks.harness import Harness
+from benchmarks.measure import Timed
 from tests import tiny
 from tests.gpu import check
 
@@ -74,6 +77,24 @@ def test_one_bad_stage_fails_the_check(record, seen, change, stage, outcome):
     status, found = record()
     bad = {name: each["outcome"] for name, each in found["stages"].items() if each["outcome"] != "passed"}
     assert (status, found["outcome"], bad) == (1, "failed", {stage: outcome})
+
+
+def test_the_figures_made_before_the_deadline_are_recorded(record, seen):
+    seen["benchmark"] = None
+    assert record()[1]["stages"]["benchmark"]["rows"] == ROWS
+
+
+def test_the_benchmark_gives_each_figure_before_it_measures_the_next(tmp_path, monkeypatch):
+    measured = []
+
+    def side(**arguments):
+        measured.append(arguments)
+        details = {"device": "cpu", "tasks": [], "timed": 1, "generations": 1}
+        return Timed(1.0, 1.0, None, [0.0]).noting(**details)
+
+    monkeypatch.setattr(Harness, "side", lambda *_: side)
+    monkeypatch.setattr(gpu.standins, "save_outline", lambda _, folder, seed: folder)
+    assert [len(measured) for _ in gpu.rows(Harness(tmp_path, 1, tiny=True))] == [2, 3, 4]
 
 
 def test_the_deadline_stops_a_stage(tmp_path):
