@@ -14,7 +14,7 @@ import inspect
 import pickle
 import time
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
@@ -23,9 +23,12 @@ from mechkit.models.allocator import return_freed_memory
 from mechkit.papers.work import Cost
 from mechkit.store.code import code_digest
 from mechkit.store.digest import data_digest
+from mechkit.store.records import Unstorable
 from mechkit.subject.subject import Subject
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from mechkit.papers.paper import Paper
 
 C = TypeVar("C")
@@ -144,10 +147,25 @@ class Step(Generic[D, R]):
                 return self.function(own)
 
         if self._gives_tensors:
-            return cast(R, {name: x.clone() for name, x in subject._shelf.tensors(key, compute).items()})
-        record = subject._shelf.record(key, self.record_type, compute)
+            stored = subject._shelf.tensors(key, lambda: self._numbered(compute()))
+            return cast(R, {name.partition(" ")[2]: stored[name].clone() for name in sorted(stored)})
+        try:
+            record = subject._shelf.record(key, self.record_type, compute)
+        except Unstorable as error:
+            cure = "annotate what it returns, in dataclasses and built-in types, or as dict[str, Tensor]"
+            raise InputError(f"the step {self.name}: {error}; {cure}") from None
         # A step that sorted another's list would change what later steps read, and cache.
         return record if study._readable is None else cast(R, pickle.loads(pickle.dumps(record)))
+
+    def _numbered(self, tensors: Any) -> dict[str, Tensor]:
+        """safetensors does not keep the order of the names."""
+        from torch import Tensor
+
+        if not isinstance(tensors, Mapping) or not all(
+            isinstance(name, str) and isinstance(x, Tensor) for name, x in tensors.items()
+        ):
+            raise InputError(f"the step {self.name} must return a dict from text to tensors, as it annotates")
+        return {f"{number:09} {name}": x for number, (name, x) in enumerate(tensors.items())}
 
     @functools.cached_property
     def code(self) -> tuple[Path, ...]:

@@ -7,22 +7,20 @@ cannot be written costs time and never a result.
 from __future__ import annotations
 
 import contextlib
-import functools
-import json
 import os
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import platformdirs
 from filelock import FileLock
-from pydantic import TypeAdapter
 
 from mechkit.paths import as_path, as_text
 from mechkit.store.digest import digest, file_digest, file_state
 from mechkit.store.files import write_atomically
+from mechkit.store.records import from_json, to_json
 
 if TYPE_CHECKING:
     import torch
@@ -32,6 +30,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 ENTRIES = "entries"
 _QUICK_TO_READ = 2**24
+_VALUE = ', "value": '
 
 
 class CacheWarning(UserWarning):
@@ -58,19 +57,18 @@ class Store:
         self._warned_unwritable = False
 
     def record(self, name: str, kind: type[T], compute: Callable[[], T]) -> T:
-        """A value of type `kind` (dataclasses and built-in types), computed at most once."""
+        """A value of type `kind` (dataclasses and built-in types), computed at most once. See `Unstorable`."""
         if name not in self._records:
-            adapter = _adapter(cast(Hashable, kind))
 
             def decode(content: bytes) -> T:
-                entry = json.loads(content)
-                if entry["checksum"] != digest(name, entry["value"]):
+                head, _, text = content.decode().removesuffix("}").partition(_VALUE)
+                if head != _head(name, text):
                     raise ValueError("wrong checksum")
-                return adapter.validate_python(entry["value"])
+                return from_json(text, kind)
 
             def encode(value: T) -> bytes:
-                plain = adapter.dump_python(value, mode="json", warnings=False)
-                return json.dumps({"checksum": digest(name, plain), "value": plain}).encode()
+                text = to_json(value, kind)
+                return f"{_head(name, text)}{_VALUE}{text}}}".encode()
 
             self._records[name] = self._fetch(f"{name}.json", decode, lambda: encode(compute()))
         value: T = self._records[name]
@@ -109,7 +107,7 @@ class Store:
         if path.stat().st_size < _QUICK_TO_READ:
             return file_digest(path)
         state = digest(as_text(path.resolve()), *file_state(path))
-        return self.record(f"local-files/digest/{state}", str, lambda: file_digest(path))
+        return self.record(f"local-files/sha256/{state}", str, lambda: file_digest(path))
 
     def has(self, name: str) -> bool:
         files = (self.folder / ENTRIES / as_path(f"{name}.{suffix}") for suffix in ("json", "safetensors"))
@@ -168,6 +166,5 @@ class Store:
             )
 
 
-@functools.cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+def _head(name: str, text: str) -> str:
+    return f'{{"checksum": "{digest(name, text)}"'

@@ -51,6 +51,14 @@ def tensors(study) -> dict[str, torch.Tensor]:
     return dict(rows=(study.tuned or study.subject).embedding([50]))
 
 @PAPER.step()
+def named_tensors(study) -> dict[str, torch.Tensor]:
+    return dict((name, torch.tensor(n)) for n, name in enumerate(study.data))
+
+@PAPER.step()
+def vague(study) -> list:
+    return [Choices()]
+
+@PAPER.step()
 def meddling(study) -> float:
     study.subject.model.get_input_embeddings().weight.data.fill_(1)
     return float(study.subject.embedding([50]).sum())
@@ -191,6 +199,20 @@ def test_tensors_are_cached_and_the_callers_own(stranger):
     for steps in (stranger.steps, stranger.start()):
         close(steps.tensors(stranger.study())["rows"], stranger.subject.embedding([50]))
     assert (steps.CALLS, stranger.subject._slot.model_loads) == ([], 0)
+
+
+def test_tensors_keep_their_names_and_their_order(stranger):
+    names = ["#heads", "a b", *map(str, range(12, 0, -1))]
+    for _ in range(2):
+        found = stranger.start().named_tensors(stranger.study(data=names))
+        assert [(name, int(x)) for name, x in found.items()] == [*zip(names, range(14), strict=True)]
+
+
+def test_a_record_that_would_change_is_refused_by_its_steps_name(stranger):
+    with pytest.raises(InputError, match=r"strangers.vague: record\[0\] is of type Choices"):
+        stranger.start().vague(stranger.study())
+    with pytest.raises(InputError, match="named_tensors must return a dict from text to tensors"):
+        stranger.steps.named_tensors(stranger.study(data=[0]))
 
 
 def test_a_step_may_take_the_model_and_leaves_it_clean(stranger, tmp_path):
