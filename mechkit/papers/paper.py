@@ -120,11 +120,12 @@ class Paper:
     def step(
         self, *uses: Uses, check: bool = False
     ) -> Callable[[Callable[[Study[D, Any, Any]], R]], Step[D, R]]:
-        """Cache a function of one `Study` by the weights, data, sizes, its choices, and the code it imports.
+        """Run a function of one `Study` once for each checkpoint, data, sizes and values of its choices.
 
         `uses` names the choices that it reads and the steps that it calls. It is stored as its annotated
-        return type: dataclasses and JSON's types, or `dict[str, Tensor]`. A record's `tables()` and `notes()`
-        go into the report. A step that is a `check` runs on each checkpoint before any model is loaded.
+        return type: dataclasses and JSON's types, or `dict[str, Tensor]`. A record that would not come back
+        as it was made is refused. Its `tables()` and `notes()` go into the report. A step that is a `check`
+        runs on each checkpoint before any model is loaded.
         """
         if any(inspect.isfunction(use) for use in uses):
             raise InputError(

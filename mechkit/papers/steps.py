@@ -105,13 +105,14 @@ class _Declared:
 
 
 class Step(Generic[D, R]):
-    """Called with a `Study`, it gives its function's record, from the cache if it can."""
+    """Called with a `Study`, it gives its function's record, which it computes once in each run at most."""
 
     def __init__(self, paper: Paper, function: Callable[[Any], R], uses: Uses) -> None:
         functools.update_wrapper(self, function)
         self.paper, self.function, self.choices = paper, function, choices_of(uses)
         self.with_called: list[Step[Any, Any]] = [*dict.fromkeys([*_steps_of(uses), self])]
         self.costs: list[Cost] = []
+        self._is_pure = all(step.paper._pure_steps for step in self.with_called)
         self.name, self._declared = f"{paper.name}.{function.__name__}", time.time()
         if "return" not in function.__annotations__ or len(inspect.signature(function).parameters) != 1:
             raise InputError(
@@ -123,7 +124,20 @@ class Step(Generic[D, R]):
             )
 
     def entry(self, study: Study[D, Any, Any]) -> str:
-        """Its name in the cache."""
+        """Its name in the cache. No key can hold all that a function reads, so most last for one run."""
+        key = self._key(study)
+        return key if self._is_pure else study.subject._store.in_this_run(key)
+
+    def seconds_to_repeat(self, study: Study[D, Any, Any]) -> float | None:
+        """What it took in an earlier run, less its cached calls. None if it is pure, or has never run."""
+        if self._is_pure or not (store := study.subject._store).has(name := self._timing(study)):
+            return None
+        return store.record(name, float, float)
+
+    def _timing(self, study: Study[D, Any, Any]) -> str:
+        return f"{self._key(study)}-seconds"
+
+    def _key(self, study: Study[D, Any, Any]) -> str:
         chosen = {name: getattr(study.choices, name) for name in self.choices}
         twin = study.tuned and study.tuned._checkpoint.identity
         place = self.code[0].name, self.function.__qualname__
@@ -143,8 +157,14 @@ class Step(Generic[D, R]):
             return_freed_memory()
             own = copy.copy(study)
             own._readable = self.choices
+            store = subject._store
+            began = time.monotonic() - store.seconds_fetching
             with subject._lent(), study.tuned._lent() if study.tuned else contextlib.nullcontext():
-                return self.function(own)
+                made = self.function(own)
+            if not self._is_pure:
+                seconds = time.monotonic() - store.seconds_fetching - began
+                store.record(self._timing(study), float, lambda: seconds)
+            return made
 
         if self._gives_tensors:
             stored = subject._shelf.tensors(key, lambda: self._numbered(compute()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import shlex
 import sys
+import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -34,6 +35,7 @@ class Session(NamedTuple):
 
 REGISTERED = pytest.StashKey[set[str]]()
 """The options that users can give."""
+_RUN_ID = pytest.StashKey[str]()
 _STATE = pytest.StashKey["Session | str"]()
 
 
@@ -45,6 +47,12 @@ def given_options(config: pytest.Config) -> dict[str, Any]:
         for name, value in named
         if f"--{name}" in config.stash.get(REGISTERED, ()) and value is not None
     }
+
+
+def run_id(config: pytest.Config) -> str:
+    """Not xdist's own, which a user may fix with --testrunuid."""
+    given: str | None = getattr(config, "workerinput", {}).get("mechkit_run")
+    return given or config.stash.setdefault(_RUN_ID, uuid.uuid4().hex)
 
 
 def declares_papers() -> bool:
@@ -106,6 +114,9 @@ def _start(config: pytest.Config) -> Session:
     )
     config.add_cleanup((cleanup := contextlib.ExitStack()).close)
     cleanup.enter_context(syntax.kept_in(run.store.folder))
+    run.store.run_id = run_id(config)
+    if not worker:
+        cleanup.callback(run.store.end_run)
     # A controller of remote workers may lack their GPUs.
     measures = bool(worker) or all("popen" in spec for spec in config.getoption("tx", []))
     run.check_settings(measures=measures, reports=not worker)

@@ -21,6 +21,7 @@ from mechkit.plugin.activation import (
     may_hold_claims,
     refusal,
     register_markers,
+    run_id,
 )
 from mechkit.plugin.claim import CASE_FIXTURE, MARK
 from mechkit.plugin.options import OPTIONS, argparse_settings, options_of_papers
@@ -117,6 +118,7 @@ def pytest_xdist_setupnodes(config: pytest.Config, specs: Any) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     node.workerinput["mechkit_directory"] = as_text(node.config.invocation_params.dir)
+    node.workerinput["mechkit_run"] = run_id(node.config)
 
 
 class _Waker:

@@ -131,6 +131,9 @@ class Papers:
     def is_cached(self, job: Job) -> bool:
         return self._store.has(self.entry(job))
 
+    def seconds_to_repeat(self, job: Job) -> float | None:
+        return job.step.seconds_to_repeat(self._study(job))
+
     def _compute(self, job: Job) -> Any:
         self._pending.pop(job, None)
         return job.step(self._study(job))

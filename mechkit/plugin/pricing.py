@@ -27,6 +27,7 @@ class _Due:
     """A piece that is not cached."""
 
     works: Sequence[Work]
+    """Empty for steps that run again, on calls that an earlier run has cached."""
     seconds: float
     entries: set[str] = dataclasses.field(default_factory=set)
     askers: set[tuple[pytest.Item, Target]] = dataclasses.field(default_factory=set)
@@ -70,8 +71,8 @@ class Pricing:
         for target, own in self._due.items():
             for piece, due in own.items():
                 found[piece.name] = Owed(seconds=due.seconds, entries=sorted(due.entries))
-                loading = found.setdefault(target.name, Owed(seconds=self._loading(target), entries=[]))
-                loading.entries += sorted(due.entries)
+            if entries := sorted(entry for due in own.values() if due.works for entry in due.entries):
+                found[target.name] = Owed(seconds=self._loading(target), entries=entries)
         return found
 
     def unwanted(self, targets: Iterable[Target], ran: set[pytest.Item]) -> list[str]:
@@ -97,11 +98,17 @@ class Pricing:
         return is_declared
 
     def _add(self, piece: Piece, by: Job) -> _Due | None:
-        if any(self._run.papers.is_cached(by._replace(step=s)) for s in by.step.paper._sharing[piece.cost]):
+        papers = self._run.papers
+        sharing = [by._replace(step=step) for step in by.step.paper._sharing[piece.cost]]
+        if any(map(papers.is_cached, sharing)):
             return None
-        outline = self._outline(piece.target)
-        works = self._costs.works(piece, by, outline.shape)
-        due = self._due[piece.target][piece] = _Due(works, pace.seconds(works, outline, self._run.placement))
+        if repeats := [seconds for seconds in map(papers.seconds_to_repeat, sharing) if seconds is not None]:
+            due = _Due((), sum(repeats))
+        else:
+            outline = self._outline(piece.target)
+            works = self._costs.works(piece, by, outline.shape)
+            due = _Due(works, pace.seconds(works, outline, self._run.placement))
+        self._due[piece.target][piece] = due
         return due
 
     def _is_cached(self, job: Job) -> bool:
@@ -114,9 +121,11 @@ class Pricing:
             return CheckpointPlan(name=target.name, error=self._errors[target])
         subject, outline, cached = self._run.subject(target), self._outline(target), self._cached[target]
         works = [work for due in self._due[target].values() for work in due.works]
+        repeats = self._run.papers.seconds_to_repeat
+        has_run = cached and all(is_cached or repeats(job) is not None for job, is_cached in cached.items())
         plan = CheckpointPlan(
             name=target.name,
-            download_bytes=0 if cached and all(cached.values()) else download_bytes(subject._checkpoint),
+            download_bytes=0 if has_run else download_bytes(subject._checkpoint),
             memory_bytes=pace.memory_bytes(works, outline, self._run.placement),
             engine_path=subject._engine_path or outline.path,
             path_is_known=bool(subject._engine_path),
@@ -138,13 +147,16 @@ class Pricing:
         plan.other_claims = round(self._seconds(target, self._items) - self._seconds(target, needed), 1)
         return plan
 
-    def _seconds(self, target: Target, items: Iterable[pytest.Item]) -> float:
+    def _asked(self, target: Target, items: Iterable[pytest.Item]) -> list[_Due]:
         chosen = set(items)
-        asked = (due for due in self._due[target].values() if any(item in chosen for item, _ in due.askers))
-        return sum(due.seconds for due in asked)
+        return [due for due in self._due[target].values() if any(item in chosen for item, _ in due.askers)]
 
-    def _with_loading(self, target: Target, items: Iterable[pytest.Item]) -> float:
-        return (seconds := self._seconds(target, items)) and seconds + self._loading(target)
+    def _seconds(self, target: Target, items: Iterable[pytest.Item]) -> float:
+        return sum(due.seconds for due in self._asked(target, items))
+
+    def _with_loading(self, target: Target, items: Sequence[pytest.Item]) -> float:
+        loads = any(due.works and due.seconds for due in self._asked(target, items))
+        return self._seconds(target, items) + (self._loading(target) if loads else 0)
 
     def _loading(self, target: Target) -> float:
         return pace.loading_seconds(self._outline(target), self._run.placement)

@@ -8,6 +8,9 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
+import time
+import uuid
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -51,13 +54,17 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.run_id = uuid.uuid4().hex
+        """All the processes of one run are given the same."""
         self.computed: list[str] = []
+        self.seconds_fetching = 0.0
+        """Spent so far on reading and computing entries."""
         self._records: dict[str, Any] = {}
         self._resident: OrderedDict[str, Tensors] = OrderedDict()
         self._warned_unwritable = False
 
     def record(self, name: str, kind: type[T], compute: Callable[[], T]) -> T:
-        """A value of type `kind` (dataclasses and built-in types), computed at most once. See `Unstorable`."""
+        """A value of type `kind` (dataclasses and built-in types), computed at most once."""
         if name not in self._records:
 
             def decode(content: bytes) -> T:
@@ -117,13 +124,20 @@ class Store:
         """Whether any tensors are stored under `OWNER/STEP`."""
         return any((self.folder / ENTRIES / as_path(step)).glob("*.safetensors"))
 
+    def in_this_run(self, name: str) -> str:
+        """A name for the same entry that no other run reads."""
+        return f"run-{self.run_id}/{name.partition('/')[2]}"
+
+    def end_run(self) -> None:
+        shutil.rmtree(self.folder / ENTRIES / f"run-{self.run_id}", ignore_errors=True)
+
     def release(self) -> None:
         """Give the device's memory back."""
         self._resident.clear()
 
     def _fetch(self, name: str, decode: Callable[[bytes], T], produce: Callable[[], bytes]) -> T:
         path = self.folder / ENTRIES / as_path(name)
-        with self._locked(path):
+        with self._timed(), self._locked(path):
             try:
                 value = decode(path.read_bytes())
             except (FileNotFoundError, NotADirectoryError):
@@ -143,6 +157,15 @@ class Store:
                 self._warn_unwritable(error)
             # Decoding what was encoded makes a cold run see exactly what a warm one will.
             return decode(content)
+
+    @contextlib.contextmanager
+    def _timed(self) -> Iterator[None]:
+        # Entries are computed from other entries, whose time must not count twice.
+        origin = time.monotonic() - self.seconds_fetching
+        try:
+            yield
+        finally:
+            self.seconds_fetching = time.monotonic() - origin
 
     @contextlib.contextmanager
     def _locked(self, path: Path) -> Iterator[None]:

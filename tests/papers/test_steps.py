@@ -25,7 +25,7 @@ class Choices:
     read: typing.Literal["a", "b"] = "a"
     other: typing.Literal["a", "b"] = "a"
 
-PAPER, CALLS = Paper("strangers", choices=Choices), []
+PAPER, CALLS = Paper("strangers", choices=Choices, pure_steps=True), []
 
 @PAPER.step("read")
 def record(study) -> list[str]:
@@ -140,6 +140,15 @@ def test_it_follows_its_own_file_and_its_helpers_and_no_other(stranger):
     assert stranger.record() == (["own", "new"], True)
     stranger.edit("their_steps", '"own"', '"edited"')
     assert stranger.record() == (["edited", "new"], True)
+
+
+def test_a_step_that_is_not_declared_pure_runs_once_in_each_run_on_cached_calls(stranger):
+    stranger.edit("their_steps", ", pure_steps=True", "")
+    for loads in (1, 0):
+        steps = stranger.start()
+        for step in (steps.record, steps.tensors) * 2:
+            step(stranger.study())
+        assert (steps.CALLS, stranger.subject._slot.model_loads) == (["record", "tensors"], loads)
 
 
 def test_a_file_edited_during_a_run_is_not_given_the_old_codes_result(stranger):

@@ -76,16 +76,59 @@ def test_a_variation_that_it_lacks_is_refused(project, variation, cure):
     assert (outcome.code, cure in outcome.output, "Traceback" in outcome.output) == (4, True, False), outcome
 
 
-def test_its_step_is_computed_once_and_again_when_its_code_changes(project):
+def test_a_pure_step_is_computed_once_and_again_when_its_code_changes(project):
     def computed():
         (log := project.folder / "log").unlink(missing_ok=True)
         value = project.run(*FAULTS, env={"FAULT_LOG": str(log)}).row("own.count")["value"]
         return value, sum("own.count" in name for _, name in logged(log, "stored"))
 
-    project.write(PAPER)
+    pure = PAPER.replace('Paper("own",', 'Paper("own", pure_steps=True,')
+    project.write(pure)
     assert [computed(), computed()] == [(142, 1), (142, 0)]
-    project.write(PAPER.replace("+ study.seed", "- 2 * study.seed"))
+    project.write(pure.replace("+ study.seed", "- 2 * study.seed"))
     assert computed() == (16, 1)
+
+
+READING = """
+    import importlib, os
+    from pathlib import Path
+    from mechkit import Paper
+
+    PAPER, CONSTANT = Paper("own"), Path("n.txt").read_text()
+
+    @PAPER.step()
+    def read(study) -> dict:
+        with open("calls", "a") as file:
+            file.write(".")
+        named = importlib.import_module("n").N
+        return dict(file=Path("n.txt").read_text(), constant=CONSTANT, variable=os.environ["N"], module=named)
+
+    found = PAPER.fixture(read)
+
+    @pytest.mark.parametrize("what", ["file", "constant", "variable", "module"])
+    def test_each(found, what):
+        with open("seen", "a") as file:
+            file.write(f"{found[what]} ")
+
+    @claim("own.read")
+    def test_read(found, expect):
+        expect(int(found["file"])).above(0)
+"""
+
+
+@pytest.mark.parametrize(
+    "workers", [(), ("-n2", "--dist=each", "--testrunuid=fixed")], ids=["alone", "xdist"]
+)
+def test_any_other_step_runs_once_in_each_run_and_so_follows_all_that_it_reads(project, workers):
+    project.write(READING)
+    for n, option, code in [("1", "--claims-save", 0), ("-100", "--claims-compare", 1)]:
+        for name, text in {"n.txt": n, "n.py": f"N = {n}", "calls": "", "seen": ""}.items():
+            (project.folder / name).write_text(text)
+        outcome = project.run(f"{option}=baseline.json", *workers, env={"N": n})
+        assert (outcome.code, outcome.row("own.read")["value"]) == (code, int(n)), outcome
+        assert (project.folder / "seen").read_text().split() == [n] * (8 if workers else 4)
+        assert (project.folder / "calls").read_text() == "."
+    assert not list(project.folder.glob("cache/entries/run-*"))
 
 
 def test_papers_share_a_choice_of_one_name_only_where_its_values_agree(project):

@@ -21,7 +21,7 @@ PAPER = """
     import time
     from mechkit import Paper, Work, thesis
 
-    PAPER = Paper("own")
+    PAPER = Paper("own", pure_steps=PURE)
 
     def ran(study) -> float:
         return float(study.subject.logit_gaps(["a"], [((5,), (6,))])[0, 0])
@@ -70,8 +70,10 @@ PAPER = """
 """
 
 
-def write(project, *, gate=1, pause=0, more=""):
-    project.write(PAPER.replace("GATE", str(gate)).replace("PAUSE", str(pause)) + more)
+def write(project, *, gate=1, pause=0, pure=False, more=""):
+    project.write(
+        PAPER.replace("GATE", str(gate)).replace("PAUSE", str(pause)).replace("PURE", str(pure)) + more
+    )
 
 
 def plan_of(project, *arguments):
@@ -120,7 +122,7 @@ def test_shared_work_counts_once_and_lies_before_or_behind_its_gate(project):
 
 @pytest.mark.parametrize(("gate", "left"), [(1, True), (-1, False)], ids=["met", "shut"])
 def test_what_is_cached_or_behind_a_gate_known_to_be_shut_costs_nothing(project, gate, left):
-    write(project, gate=gate)
+    write(project, gate=gate, pure=True)
     project.run("-k", "cheap or dear")
     plan, output = plan_of(project)
     (checkpoint,) = plan["checkpoints"]
@@ -131,6 +133,18 @@ def test_what_is_cached_or_behind_a_gate_known_to_be_shut_costs_nothing(project,
     )
     assert (plan["seconds"] > 0, "nothing to compute" in output) == (left, not left)
     assert checkpoint["theses"]["own.first"] == {"before_gate": 0, "behind_gate": 0}
+
+
+def test_a_step_that_runs_again_costs_what_it_took_beside_its_cached_calls(project):
+    write(project, gate=-1, pause=0.5)
+    cold, _ = plan_of(project)
+    project.run()
+    (warm,) = plan_of(project)[0]["checkpoints"]
+    first, second = warm["theses"]["own.first"], warm["theses"]["own.second"]
+    assert 0.5 <= first["before_gate"] < cold["checkpoints"][0]["theses"]["own.first"]["before_gate"] / 2
+    # The gate may come out otherwise next time, and what lies behind it has never run.
+    assert second["behind_gate"] > cold["checkpoints"][0]["theses"]["own.first"]["before_gate"]
+    assert (warm["cached_steps"], warm["steps"]) == (0, 3)
 
 
 def test_a_claim_without_a_declared_cost_is_named_and_not_run(project):
