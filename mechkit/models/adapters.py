@@ -9,7 +9,7 @@ from mechkit.errors import CheckpointError
 from mechkit.models import wrappers
 from mechkit.models.checkpoint import Checkpoint, read_config
 from mechkit.models.folder import ADAPTER_CONFIG
-from mechkit.models.load_errors import no_language_model, unreadable
+from mechkit.models.load_errors import no_language_model, refuse_empty, unreadable
 from mechkit.models.quantised import import_bitsandbytes
 
 _OTHER_TASKS = {
@@ -39,7 +39,9 @@ def vocabulary(adapter: Checkpoint, config: Any) -> int:
     """That of the embeddings it stores; else, as PEFT has it, the base's, grown to hold its tokens."""
     from transformers import AutoTokenizer
 
-    shapes = _shapes(adapter)
+    if not (shapes := _shapes(adapter)):
+        raise CheckpointError(f"{adapter.name}: its adapter's file is empty of weights; save it again")
+    refuse_empty(adapter.name, shapes)
     try:
         model = wrappers.outline(config, adapter.trusted)
     except Exception as error:

@@ -3,8 +3,8 @@
 Imports neither torch nor transformers, so that a warm run starts at once.
 """
 
-import contextlib
 import functools
+import glob
 import json
 import os
 from collections.abc import Callable, Sequence
@@ -12,22 +12,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub as hub
-from huggingface_hub import errors as hub_errors
-
+from mechkit import progress
 from mechkit.errors import CheckpointError
 from mechkit.models.folder import (
     ADAPTER_CONFIG,
-    MOST_GUESSES,
     Contents,
     files_below,
     files_in,
     holds_model,
     matching,
+    model_files,
 )
-from mechkit.models.hub_errors import hub_errors_explained, is_unreachable
-from mechkit.models.misnamed import other_format, why_no_checkpoint, why_no_config
-from mechkit.paths import as_path, is_utf8
+from mechkit.models.identity import identity_of
+from mechkit.models.misnamed import why_no_checkpoint, why_no_model, why_no_weights
+from mechkit.models.snapshot import Snapshot, is_cached_as_whole_model
+from mechkit.models.weight_files import first_weights, is_index, weight_files
+from mechkit.paths import as_path, as_text, is_utf8
 from mechkit.store.digest import digest, file_digest
 
 _TEXT_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
@@ -44,12 +44,6 @@ _ESSENTIAL_FILES = (
 )
 # Fetched with them where the hub can be reached.
 _FURTHER_FILES = ("chat_template.json", "modules.json")
-# The safe files, then the pickled ones. The first pattern of each is the weights themselves.
-_MODEL_WEIGHTS = (
-    ("model*.safetensors", "model.safetensors.index.json"),
-    ("pytorch_model*.bin", "pytorch_model.bin.index.json"),
-)
-_ADAPTER_WEIGHTS = (("adapter_model.safetensors",), ("adapter_model.bin",))
 _TRUST = "pass --claims-trust-remote-code if you trust its source"
 
 
@@ -57,35 +51,40 @@ _TRUST = "pass --claims-trust-remote-code if you trust its source"
 class Checkpoint:
     name: str
     """As the user gave it: a hub id, `ID@REV` or a folder."""
-    identity: str
-    """The commit hash, or a digest of the files that make a folder's model, its tokenizer among them."""
     folder: Path
-    repo: str | None = None
-    commit: str | None = None
+    snapshot: Snapshot | None = field(default=None, compare=False)
+    """Of a hub repository."""
     trusted: bool = False
     """Whether its own code may run and pickled weights may be read."""
+    is_adapter: bool = False
     adapts: "Checkpoint | None" = None
     """The model under a PEFT adapter."""
     contents: Contents | None = field(default=None, compare=False)
     """Of a local folder."""
+    identity: str = ""
+    """A digest of what makes the model, its tokenizer and an adapter's base included."""
+    exact: str = ""
+    """The commit, or a digest of those files' bytes. A stored baseline may know it by this."""
+    weights_digest: str = ""
+    """Of the weights' files alone."""
 
-    def is_known_as(self, digest: str) -> bool:
-        """Whether `digest`, from a report of this or an earlier release, stands for this very model."""
-        return digest == self.identity or digest in self.known_identities
+    @property
+    def repo(self) -> str | None:
+        return self.snapshot.repo if self.snapshot else None
+
+    @property
+    def commit(self) -> str | None:
+        return self.snapshot.commit if self.snapshot else None
+
+    @property
+    def known_identities(self) -> list[str]:
+        return list(dict.fromkeys([self.identity, self.exact]))
 
     def refuse_if_changed(self) -> None:
         """Raise unless the files are still those that `identity` stands for."""
         for part in (self, self.adapts):
             if part and part.contents:
                 part.contents.refuse_if_changed()
-
-    @functools.cached_property
-    def known_identities(self) -> list[str]:
-        own = self.contents.known_identities if self.contents else [self.folder.name]
-        if not self.adapts:
-            return own
-        bases = self.adapts.known_identities
-        return [digest(one, base) for n, one in enumerate(own, 1) for base in bases[: MOST_GUESSES // n]]
 
     @property
     def weights(self) -> "Checkpoint":
@@ -94,38 +93,65 @@ class Checkpoint:
 
     @property
     def awaits_download(self) -> bool:
-        return self.repo is not None and not any(self.folder.glob("*.safetensors"))
+        return bool(self.snapshot) and not all((self.folder / file).is_file() for file in self._weight_files)
 
     def fetch_text_files(self) -> Path:
         """The folder, with its configuration and tokenizer in place."""
-        self._fetch(_ESSENTIAL_FILES, _FURTHER_FILES)
-        configs = [self.folder / name for name in ("config.json", "tokenizer_config.json")]
-        if self.trusted and any(path.is_file() and "auto_map" in read_config(path) for path in configs):
-            return self._fetch([*_TEXT_FILES, "*.py"])
-        return self._readable if (self.folder / "tokenizer.json").is_file() else self._fetch(_TEXT_FILES)
+        _ = self._text_files
+        return self._readable
 
     def fetch_weights(self) -> Path:
         """The folder, with everything in place."""
-        self.fetch_text_files()
-        return self._fetch(self.weight_patterns())
+        self.weight_patterns()
+        if self.snapshot:
+            self.snapshot.fetch(self._weight_files)
+        return self.fetch_text_files()
 
     def weight_patterns(self) -> Sequence[str]:
-        """Which files hold the weights. Refuses a checkpoint without readable ones, downloading nothing."""
-        safe, pickled = _ADAPTER_WEIGHTS if self.adapts else _MODEL_WEIGHTS
-        files = files_in(self.folder)
-        usable = [safe[0], pickled[0]] if self.trusted else [safe[0]]
-        if self.repo is not None and not matching(files, usable):
-            with hub_errors_explained(self.name):
-                files = hub.list_repo_files(self.repo, revision=self.commit)
-        if matching(files, safe[:1]):
-            return safe
-        if not matching(files, pickled[:1]):
-            absent = f"it holds no weights; expected {safe[0].replace('*', '')} or its shards"
-            why = other_format(files if self.repo else files_below(self.folder))
-            raise CheckpointError(f"{self.name}: {why or absent}")
-        if not self.trusted:
+        """Which files hold the weights. Refuses a checkpoint without readable ones, and downloads none."""
+        weights, files = self._weight_files, self._files
+        if not weights:
+            expected = "adapter_model.safetensors" if self.is_adapter else "model.safetensors"
+            below = files if self.snapshot else files_below(self.folder)
+            raise CheckpointError(f"{self.name}: {why_no_weights(self.folder, below, expected)}")
+        if not (shards := [file for file in weights if not is_index(file)]):
+            read_config(self.folder / weights[0])
+            raise CheckpointError(f"{self.name}: {weights[0]} names no shards; save it again")
+        if not self.trusted and not all(file.endswith(".safetensors") for file in shards):
             raise CheckpointError(f"{self.name}: its weights are pickled, which can run code; {_TRUST}")
-        return pickled
+        if absent := [file for file in shards if file not in files and not (self.folder / file).is_file()]:
+            raise CheckpointError(
+                f"{self.name}: it lacks {absent[0]}, which {weights[0]} names; save or download it again"
+            )
+        return [glob.escape(file) for file in weights]
+
+    @property
+    def _files(self) -> list[str]:
+        return self.snapshot.files if self.snapshot else files_in(self.folder)
+
+    @functools.cached_property
+    def _weight_files(self) -> list[str]:
+        """Those of a copy that is here, as long as they may be read; else the repository's."""
+        here = weight_files(self.folder, files_in(self.folder), adapter=self.is_adapter)
+        if not self.snapshot or (here and (self.trusted or ".safetensors" in here[0])):
+            return here
+        first = first_weights(self.folder, self._files, adapter=self.is_adapter)
+        if first and is_index(first):
+            self.snapshot.fetch([first])
+        return weight_files(self.folder, self._files, adapter=self.is_adapter)
+
+    @functools.cached_property
+    def _text_files(self) -> list[str]:
+        """Fetches those of a hub repository that loading reads."""
+        if not self.snapshot:
+            return []
+        self.snapshot.fetch(_ESSENTIAL_FILES, _FURTHER_FILES)
+        configs = [self.folder / name for name in ("config.json", "tokenizer_config.json")]
+        more = [] if (self.folder / "tokenizer.json").is_file() else matching(self._files, _TEXT_FILES)
+        if self.trusted and any(path.is_file() and "auto_map" in read_config(path) for path in configs):
+            more = matching(self._files, [*_TEXT_FILES, "*.py"])
+        self.snapshot.fetch(more)
+        return [*_ESSENTIAL_FILES, *_FURTHER_FILES, *more]
 
     @functools.cached_property
     def _readable(self) -> Path:
@@ -136,68 +162,111 @@ class Checkpoint:
             else Path(f"/proc/self/fd/{os.open(self.folder, os.O_RDONLY)}")
         )
 
-    def _fetch(self, patterns: Sequence[str], if_online: Sequence[str] = ()) -> Path:
-        if self.repo is None:
-            return self._readable
-        wanted: dict[str, Any] = {
-            "revision": self.commit,
-            "allow_patterns": list(patterns),
-            "ignore_patterns": ["*/*"],
-        }
-        download = functools.partial(hub.snapshot_download, self.repo, **wanted)
-        with hub_errors_explained(self.name):
-            try:
-                download(allow_patterns=[*patterns, *if_online])
-            except Exception as error:
-                if not is_unreachable(error):
-                    raise
-                download(local_files_only=True)  # Given a commit, older clients do not fall back to this.
-        return self._readable
-
 
 def resolve(
     name: str, *, trusted: bool = False, digest_file: Callable[[Path], str] = file_digest
 ) -> Checkpoint:
-    """Pin `name` to exact weights. For a hub id this fetches a small file, or finds the copy offline."""
-    checkpoint = _pin(name, trusted, digest_file)
-    parent = adapter_base(checkpoint.folder)
-    if parent is None:
+    """Pin `name` to exact weights. For a hub id this fetches the small files, or finds the copy offline."""
+    checkpoint = _identified(_found(name, trusted), digest_file)
+    if not checkpoint.is_adapter:
         return checkpoint
+    if _holds_whole_model(checkpoint):
+        progress.notice(
+            f"{name} holds a whole model and an adapter. As in transformers, the adapter is applied to those "
+            f"weights. If they include it already, audit a copy without {ADAPTER_CONFIG}."
+        )
+        adapts = _identified(replace(checkpoint, is_adapter=False), digest_file)
+    else:
+        adapts = _identified(_base_under(checkpoint), digest_file)
     checkpoint.refuse_if_changed()
+    return replace(
+        checkpoint,
+        adapts=adapts,
+        identity=digest(checkpoint.identity, adapts.identity),
+        exact=digest(checkpoint.exact, adapts.exact),
+        weights_digest=digest(checkpoint.weights_digest, adapts.weights_digest),
+    )
+
+
+def base_of(name: str, directory: Path) -> str | None:
+    """What the adapter `name`, a folder or a hub id, was trained on. None for a model or a faulty name."""
+    path = directory / as_path(name).expanduser()
     try:
-        adapts = _pin(parent, trusted, digest_file)
-    except CheckpointError as error:
-        raise CheckpointError(f"{name} is an adapter of {error}") from None
-    if (adapts.folder / ADAPTER_CONFIG).is_file():
-        raise CheckpointError(f"{name}: it adapts {parent}, another adapter; merge that one first")
-    return replace(checkpoint, identity=digest(checkpoint.identity, adapts.identity), adapts=adapts)
-
-
-def _pin(name: str, trusted: bool, digest_file: Callable[[Path], str]) -> Checkpoint:
-    folder = as_path(name).expanduser().absolute()  # A test may change the working directory.
-    if folder.is_dir():
-        if not holds_model(folder):
-            raise CheckpointError(f"{name}: {why_no_config(files_below(folder))}")
-        contents = Contents(name, folder, digest_file)
-        return Checkpoint(name, contents.identity, folder, trusted=trusted, contents=contents)
-    if why := why_no_checkpoint(name, folder):
-        raise CheckpointError(f"{name}: {why}")
-    repo, _, revision = name.partition("@")
-    folder = _snapshot_folder(name, repo, revision or None)
-    return Checkpoint(name, folder.name, folder, repo, folder.name, trusted)
+        if os.path.isdir(path):  # noqa: PTH112 (Never raises.)
+            return adapter_base(path)
+        if why_no_checkpoint(name, path) or is_cached_as_whole_model(name):
+            return None
+        snapshot = Snapshot(name)
+        snapshot.fetch([ADAPTER_CONFIG])
+        base = adapter_base(snapshot.folder)
+    except CheckpointError:
+        return None  # It is reported when the checkpoint is resolved.
+    return None if base == snapshot.repo else base
 
 
 def adapter_base(folder: Path) -> str | None:
-    """The checkpoint that the PEFT adapter in `folder` was trained on; None if it holds no adapter."""
+    """The other checkpoint that the PEFT adapter in `folder` names as its base, if any."""
     if not (folder / ADAPTER_CONFIG).is_file():
         return None
     config = read_config(folder / ADAPTER_CONFIG)
     base, revision = config.get("base_model_name_or_path"), config.get("revision")
     if not isinstance(base, str) or not base or as_path(base).resolve() == folder.resolve():
-        raise CheckpointError(
-            f"{folder}: set base_model_name_or_path in {ADAPTER_CONFIG} to the adapted model"
-        )
+        return None
     return f"{base}@{revision}" if revision and not as_path(base).is_dir() else base
+
+
+def _found(name: str, trusted: bool) -> Checkpoint:
+    folder, snapshot = as_path(name).expanduser().absolute(), None  # A test may change the working directory.
+    if folder.is_dir():
+        if not holds_model(folder):
+            raise CheckpointError(f"{name}: {why_no_model(folder)}")
+    elif why := why_no_checkpoint(name, folder):
+        raise CheckpointError(f"{name}: {why}")
+    else:
+        snapshot = Snapshot(name)
+        snapshot.fetch(_ESSENTIAL_FILES)
+        folder = snapshot.folder
+    return Checkpoint(name, folder, snapshot, trusted, (folder / ADAPTER_CONFIG).is_file())
+
+
+def _identified(found: Checkpoint, digest_file: Callable[[Path], str]) -> Checkpoint:
+    folder, contents = found.folder, None
+    if found.snapshot:
+        # Not whatever else was downloaded, which differs from one machine to the next.
+        read = set(found._text_files).intersection(model_files(folder, adapter=found.is_adapter))
+        digests = {file: digest_file(folder / file) for file in read}
+        for file in found._weight_files:
+            digests[file] = (
+                digest_file(folder / file) if is_index(file) else found.snapshot.hash_of(file, digest_file)
+            )
+    else:
+        contents = Contents(found.name, folder, digest_file, adapter=found.is_adapter)
+        digests = contents.digests
+    identity = identity_of(folder, digests)
+    weights = [digests.get(as_text(file)) for file in found._weight_files if not is_index(file)]
+    if contents:
+        contents.refuse_if_changed()
+    exact = found.commit or digest(digests)
+    return replace(found, contents=contents, identity=identity, exact=exact, weights_digest=digest(weights))
+
+
+def _holds_whole_model(adapter: Checkpoint) -> bool:
+    has_weights = first_weights(adapter.folder, adapter._files, adapter=False) is not None
+    return has_weights and (adapter.folder / "config.json").is_file()
+
+
+def _base_under(adapter: Checkpoint) -> Checkpoint:
+    if (name := adapter_base(adapter.folder)) is None:
+        raise CheckpointError(
+            f"{adapter.name}: set base_model_name_or_path in {ADAPTER_CONFIG} to the adapted model"
+        )
+    try:
+        base = _found(name, adapter.trusted)
+    except CheckpointError as error:
+        raise CheckpointError(f"{adapter.name} is an adapter of {error}") from None
+    if base.is_adapter:
+        raise CheckpointError(f"{adapter.name}: it adapts {name}, another adapter; merge that one first")
+    return base
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -212,24 +281,3 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def refuse_custom_code(checkpoint: Checkpoint) -> CheckpointError:
     return CheckpointError(f"{checkpoint.name}: it needs its own code to run; {_TRUST}")
-
-
-def _snapshot_folder(name: str, repo: str, revision: str | None) -> Path:
-    def local(file: str) -> Any:
-        return hub.try_to_load_from_cache(repo, file, revision=revision)
-
-    with hub_errors_explained(name):
-        # Offline, a missing config.json looks like a missing network, so a local adapter comes first.
-        if not isinstance(local(ADAPTER_CONFIG), str):
-            with contextlib.suppress(hub_errors.RemoteEntryNotFoundError):
-                known = local("config.json")
-                config = Path(hub.hf_hub_download(repo, "config.json", revision=revision))
-                if not isinstance(known, str) or Path(known).parent.name != config.parent.name:
-                    # Just downloaded, so the hub is there to ask. Some adapters carry a config.json too.
-                    with contextlib.suppress(hub_errors.EntryNotFoundError):
-                        hub.hf_hub_download(repo, ADAPTER_CONFIG, revision=config.parent.name)
-                return config.parent
-        with contextlib.suppress(hub_errors.RemoteEntryNotFoundError):
-            return Path(hub.hf_hub_download(repo, ADAPTER_CONFIG, revision=revision)).parent
-        files = hub.list_repo_files(repo, revision=revision)
-    raise CheckpointError(f"{name}: {why_no_config(files, repo)}")

@@ -39,4 +39,4 @@ def _exit_with_parent() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    resolve(sys.argv[1]).fetch_weights()
+    resolve(sys.argv[1]).weights.fetch_weights()

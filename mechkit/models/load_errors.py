@@ -1,8 +1,11 @@
 """Why a load failed, as one line. The files are called damaged only where they are."""
 
+import errno
 import json
+import os
 import pickle
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mechkit.errors import CheckpointError, is_out_of_memory
@@ -22,7 +25,9 @@ _SCORE_HEAD = re.compile(r"(score|classifier|qa_outputs|reward_head)\.")
 def unreadable(name: str, part: str, error: Exception) -> CheckpointError:
     words = " ".join(str(error).split())
     reason = words[:200] or type(error).__name__
-    if is_out_of_memory(error):
+    if os.strerror(errno.ENOMEM) in words:  # The host's, whatever the device.
+        problem = f"there is not enough memory to read its {part} ({reason})"
+    elif is_out_of_memory(error):
         problem = f"there is not enough memory for its {part}; free the device"
     elif came_from_the_network(error):  # Without the client's words, which may quote a request.
         problem = f"loading its {part} needs the network, and a request failed; connect, or try again later"
@@ -33,9 +38,7 @@ def unreadable(name: str, part: str, error: Exception) -> CheckpointError:
     elif isinstance(error, _DAMAGE) or _DAMAGE_WORDS.search(words):
         problem = f"cannot read its {part} ({reason}); save or download it again"
     else:
-        problem = (
-            f"cannot read its {part} ({reason}); correct that, or install the library versions that saved it"
-        )
+        problem = f"cannot read its {part} ({reason})"
     return CheckpointError(f"{name}: {problem}")
 
 
@@ -44,6 +47,15 @@ def no_language_model(name: str, what: str) -> CheckpointError:
         f"{name}: it is {what}, not a language model that predicts the next token; "
         "name the language model that it was trained from"
     )
+
+
+def refuse_empty(name: str, shapes: Mapping[str, Sequence[int]]) -> None:
+    """`shapes` are those of stored weights that should hold numbers."""
+    if empty := sorted(key for key, shape in shapes.items() if 0 in shape):
+        raise CheckpointError(
+            f"{name}: {len(empty)} weights are empty, first {empty[0]}, as when DeepSpeed's ZeRO-3 saves "
+            "them ungathered; save with stage3_gather_16bit_weights_on_model_save, or run its zero_to_fp32.py"
+        )
 
 
 def refuse_incomplete(name: str, found: dict[str, Any], *, tied: bool) -> None:
@@ -56,6 +68,7 @@ def refuse_incomplete(name: str, found: dict[str, Any], *, tied: bool) -> None:
             (k for k, *_ in found["mismatched_keys"]),
         )
     )
+    refuse_empty(name, {key: stored for key, stored, _ in found["mismatched_keys"] if not is_media(key)})
     if scales := next(filter(_SCALES.search, extra), None):
         raise CheckpointError(
             f"{name}: its weights are quantised ({scales}), and config.json does not say how; "

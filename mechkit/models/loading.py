@@ -1,7 +1,9 @@
 """Loading a checkpoint's language model onto its device."""
 
 import contextlib
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +17,7 @@ from mechkit.models.architecture import attention_implementation
 from mechkit.models.checkpoint import Checkpoint, read_config
 from mechkit.models.config import load_config
 from mechkit.models.devices import Placement, free_bytes
+from mechkit.models.folder import ADAPTER_CONFIG
 from mechkit.models.load_errors import refuse_incomplete, unreadable
 
 # The rest of a GPU is for activations.
@@ -34,7 +37,7 @@ def load_model(checkpoint: Checkpoint, placement: Placement) -> Any:
     folder = weights.fetch_weights()
     dtype = getattr(torch, placement.dtype)
     try:
-        with _quiet():
+        with _quiet(), _without_adapter(folder) as folder:
             if is_quantised:
                 quantised.import_bitsandbytes()
             size = int(wrappers.outline(config, weights.trusted).num_parameters())
@@ -99,6 +102,19 @@ def _spread(model: Any, device_map: Any, max_memory: Any = None, offload_folder:
     if device_map == "auto":
         device_map = infer_auto_device_map(model, max_memory, list(model._no_split_modules or ()))
     dispatch_model(model, device_map, offload_dir=offload_folder)
+
+
+@contextlib.contextmanager
+def _without_adapter(folder: Path) -> Iterator[Path]:
+    """transformers would attach an adapter that lies beside the weights, unmerged and unchecked."""
+    if not (folder / ADAPTER_CONFIG).is_file():
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as links:
+        for path in folder.iterdir():
+            if path.name != ADAPTER_CONFIG:
+                Path(links, path.name).symlink_to(path)
+        yield Path(links)
 
 
 @contextlib.contextmanager

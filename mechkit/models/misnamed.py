@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from mechkit.models.folder import MODEL_CONFIGS
+from mechkit.models.folder import MODEL_CONFIGS, files_below, matching
+from mechkit.paths import as_text
 
 _GGUF = (
     "it is in llama.cpp's GGUF format, which mechkit does not run; name the checkpoint it was converted from"
@@ -32,10 +33,37 @@ def other_format(files: Sequence[str]) -> str | None:
     return next((why for pattern, why in _FORMATS.items() if fnmatch.filter(names, pattern)), None)
 
 
+def why_no_model(folder: Path) -> str:
+    return _dangling(folder, MODEL_CONFIGS) or why_no_config(files_below(folder))
+
+
+def why_no_weights(folder: Path, files: Sequence[str], expected: str) -> str:
+    """`files` are those of a folder or a hub repository, with those of its subfolders."""
+    if why := _dangling(folder, ["*.safetensors", "*.bin"]):
+        return why
+    if shards := sorted(matching(files, ["*-of-*.safetensors", "*-of-*.bin"])):
+        index = "pytorch_model.bin" if shards[0].endswith(".bin") else expected
+        return (
+            other_format(files)
+            or f"it holds shards, such as {shards[0]}, but not {index}.index.json, their index"
+        )
+    return other_format(files) or f"it holds no weights; expected {expected} or its shards"
+
+
+def _dangling(folder: Path, patterns: Sequence[str]) -> str | None:
+    for link in sorted(path for pattern in patterns for path in folder.glob(f"{pattern}*")):
+        if link.is_symlink() and not link.exists():
+            return (
+                f"{as_text(link.name)} is a link to {as_text(link.readlink())}, which does not exist; "
+                "copy the files themselves, as `cp -L` does"
+            )
+    return None
+
+
 def why_no_config(files: Sequence[str], repo: str | None = None) -> str:
     """`files` are those of a folder or a hub repository, with those of its subfolders."""
     inside = sorted(
-        {folder for folder, _, name in (f.rpartition("/") for f in files) if name in MODEL_CONFIGS}
+        {folder for folder, _, name in (f.rpartition("/") for f in files) if folder and name in MODEL_CONFIGS}
     )
     if inside:
         listed = ", ".join(inside[:3]) + ", ..." * (len(inside) > 3)

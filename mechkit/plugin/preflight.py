@@ -49,12 +49,24 @@ class Preflight:
         for target in self.usable():
             self._attempt(self._check_data, target)
         self._done = True
+        self._name_duplicates()
         if self.usable() and frozenset() not in self._problems:
             for message in dict.fromkeys(map(str, self._problems.values())):
                 progress.notice(f"Going on with the other checkpoints. {message}")
 
     def usable(self) -> list[Target]:
         return [target for target in self.needed if frozenset([target]) not in self._problems]
+
+    def _name_duplicates(self) -> None:
+        """They are still measured: a tokenizer or a setting may differ, or the user may want a control."""
+        names: dict[str, list[str]] = {}
+        for target in self.usable():
+            names.setdefault(self._subject(target)._checkpoint.weights_digest, []).append(target.name)
+        for *first, last in names.values():
+            if first:
+                progress.notice(
+                    f"{', '.join(first)} and {last} have the same weights. Each is still measured."
+                )
 
     def _attempt(self, check: Callable[..., None], *targets: Target) -> None:
         try:

@@ -68,6 +68,27 @@ def test_an_adapter_uses_its_own_tokenizer_or_else_its_bases(adapter):
     assert len(Tokens.load(resolve(str(adapter)), None).continuation(" zebra")) == 1
 
 
+@pytest.mark.parametrize("named", ["earlier", "model", "absent"])
+def test_an_adapter_beside_whole_weights_is_applied_to_those(folder, tmp_path, monkeypatch, named):
+    monkeypatch.setattr("mechkit.progress.notice", (said := []).append)
+    save_tiny("llama", tmp_path / "earlier", seed=1)
+    expected = save_adapter(folder, folder)
+    edit_json(folder / "adapter_config.json", base_model_name_or_path=str(tmp_path / named))
+    torch.testing.assert_close(load(folder)(IDS).logits, expected, atol=1e-4, rtol=1e-4)
+    assert "holds a whole model and an adapter" in said[0]
+    before = resolve(str(folder)).identity
+    shutil.copy(tmp_path / "earlier/model.safetensors", folder)
+    assert resolve(str(folder)).identity != before
+
+
+def test_an_adapter_that_zero3_left_empty_is_told_so(adapter):
+    file = adapter / "adapter_model.safetensors"
+    edit_weights(file, lambda weights: weights.update({key: torch.empty(0) for key in weights}))
+    assert "ZeRO-3" in refusal(adapter)
+    edit_weights(file, dict.clear)
+    assert "empty of weights" in refusal(adapter)
+
+
 def test_an_adapters_identity_covers_its_base(adapter, folder):
     before = resolve(str(adapter)).identity
     save_tiny("llama", folder, seed=1)

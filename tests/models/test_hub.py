@@ -1,6 +1,5 @@
 import json
 import shutil
-import threading
 from pathlib import Path
 
 import pytest
@@ -8,7 +7,7 @@ import pytest
 from mechkit.models.checkpoint import resolve
 from mechkit.models.tokens import Tokens
 from tests.models.helpers import load
-from tests.models.mock_hub import COMMITS, TOKEN, MockHub, fetch
+from tests.models.mock_hub import COMMITS, TOKEN, fetch, serving
 
 UNWANTED = [
     "pytorch_model.bin",
@@ -17,9 +16,21 @@ UNWANTED = [
     "params.json",
     "a.py",
 ]
-USABLE = ["lab/tiny", "lab/tiny@v2", f"lab/tiny@{COMMITS['v2']}", "lab/lora", "lab/lora-with-config"]
+USABLE = [
+    "lab/tiny",
+    "lab/tiny@v2",
+    f"lab/tiny@{COMMITS['v2']}",
+    "lab/lora",
+    "lab/lora-with-config",
+    "lab/shards",
+]
+EARLY = "known before the download"
 FURTHER = ["chat_template.json", "modules.json"]
-DAMAGED = {"lab/no-shard": "model-2.safetensors", "lab/no-weights": "model*", "lab/no-template": "*.jinja"}
+DAMAGED = {
+    "lab/no-shard": "part-[[]2].safetensors",
+    "lab/no-weights": "*.safetensors*",
+    "lab/no-template": "*.jinja",
+}
 REFUSED = {
     "lab/tyni": "check the spelling",
     "lab/tiny@v3": "no such revision",
@@ -50,8 +61,14 @@ def home(tmp_path_factory):
 def online(original, home):
     files = {path.name: path.read_bytes() for path in original.iterdir()}
     text = {name: content for name, content in files.items() if name != "model.safetensors"}
-    shards = {f"model-{n}.safetensors": bytes([n]) for n in (1, 2)} | {"model.safetensors.index.json": b"{}"}
-    repos = dict.fromkeys(DAMAGED, text | shards) | {
+    shards = {f"part-[{n}].safetensors": bytes([n]) for n in (1, 2)}
+    shards["model.safetensors.index.json"] = json.dumps({"weight_map": dict(enumerate(shards))}).encode()
+    reordered = json.dumps(dict(reversed(json.loads(files["config.json"]).items()))).encode()
+    repos = dict.fromkeys([*DAMAGED, "lab/shards"], text | shards) | {
+        "lab/tiny@v2": files | {"README.md": b"A new model card", "config.json": reordered},
+        "lab/retrained": files | {"model.safetensors": b"other weights"},
+        "lab/reworded": files | {"chat_template.jinja": b"another template"},
+        "lab/both": files | adapter_of("lab/gated"),
         "lab/tiny": files | dict.fromkeys(UNWANTED, b"unwanted"),
         "lab/lora": adapter_of("lab/tiny"),
         "lab/lora-with-config": text | adapter_of("lab/tiny"),
@@ -66,12 +83,9 @@ def online(original, home):
         "lab/forbidden": (403, "Other"),
         "lab/down": (503, "Other"),
     }
-    with MockHub(repos) as hub:
-        threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            outcomes = fetch([*USABLE, *DAMAGED, *REFUSED, "lab/beside"], home, hub.url)
-        finally:
-            hub.shutdown()
+    with serving(repos) as hub:
+        others = ["lab/beside", "lab/retrained", "lab/reworded", "lab/both"]
+        outcomes = fetch([*USABLE, *DAMAGED, *REFUSED, *others], home, hub.url)
     assert f"Bearer {TOKEN}" in hub.authorisations
     return outcomes
 
@@ -89,7 +103,17 @@ def offline(request, online, home):
 
 
 def test_a_revision_is_pinned_to_its_commit(online):
-    assert [online[name]["identity"] for name in USABLE[:3]] == [COMMITS["main"], *[COMMITS["v2"]] * 2]
+    assert [online[name]["others"] for name in USABLE[:3]] == [[COMMITS["main"]], *[[COMMITS["v2"]]] * 2]
+
+
+def test_a_checkpoint_is_known_by_what_makes_the_model(online, original):
+    assert online["lab/tiny"][EARLY]
+    assert {online[name]["identity"] for name in USABLE[:3]} == {resolve(str(original)).identity}
+    assert len({online[name]["identity"] for name in ("lab/tiny", "lab/retrained", "lab/reworded")}) == 3
+
+
+def test_shards_are_those_that_the_index_names(online):
+    assert len(list(Path(online["lab/shards"]["folder"]).glob("part-*"))) == 2
 
 
 def test_only_what_is_needed_is_downloaded(online, original, home):
@@ -106,13 +130,15 @@ def test_a_template_beside_the_tokenizer_is_fetched_but_not_needed_offline(onlin
         assert (folder / name).read_bytes() == b"{}"
         (folder / name).unlink()  # As in a copy that transformers made.
     for variables in ({}, {"HF_HUB_OFFLINE": "1"}):
-        assert fetch(["lab/beside"], home, **variables)["lab/beside"] == online["lab/beside"]
+        assert fetch(["lab/beside"], home, **variables)["lab/beside"]["folder"] == str(folder)
 
 
 def test_an_adapter_brings_its_base(online):
     assert (
         online["lab/lora"]["base"] == online["lab/lora-with-config"]["base"] == online["lab/tiny"]["folder"]
     )
+    assert [online[name]["named"] for name in USABLE] == [None] * 3 + ["lab/tiny"] * 2 + [None]
+    assert online["lab/both"]["base"] == online["lab/both"]["folder"]
 
 
 @pytest.mark.parametrize("name", REFUSED)
@@ -127,10 +153,18 @@ def test_the_token_is_not_stored(online, home):
 
 
 def test_what_was_downloaded_works_without_a_network(online, offline):
-    assert [offline[name] for name in USABLE] == [online[name] for name in USABLE]
+    for name in USABLE:
+        assert offline[name] == {key: value for key, value in online[name].items() if key != EARLY}
+
+
+def test_a_warm_run_asks_only_for_the_commit(original, tmp_path):
+    with serving({"lab/tiny": {path.name: path.read_bytes() for path in original.iterdir()}}) as hub:
+        fetch(["lab/tiny"], tmp_path, hub.url)
+        hub.paths.clear()
+        fetch(["lab/tiny"], tmp_path, hub.url)
+    assert hub.paths == ["/lab/tiny/resolve/main/config.json"]
 
 
 def test_what_was_not_fully_downloaded_says_so_without_a_network(offline):
-    cure = "it is not fully downloaded and the hub cannot be reached; connect once, or name a local folder"
     for name in [*DAMAGED, "lab/never-seen"]:
-        assert offline[name] == {"error": f"{name}: {cure}"}
+        assert offline[name]["error"].startswith(f"{name}: it is not fully downloaded and ")

@@ -1,8 +1,9 @@
-"""A folder's identity comes from the files that make its model, and older digests stay recognised."""
+"""A folder's identity comes from the files that make its model."""
 
 import hashlib
+import itertools
 import json
-import os
+import shutil
 
 import pytest
 
@@ -81,39 +82,35 @@ def test_every_file_that_makes_the_model_counts(tmp_path, files):
     write(tmp_path, {"config.json": {}} | files)
     seen = {identity(tmp_path)}
     assert identity(add(tmp_path, UNRELATED[:6])) in seen
-    for name in files:
-        with (tmp_path / name).open("a") as file:
-            file.write("\n")
+    for name, content in files.items():
+        write(tmp_path, {name: content + "\n" if isinstance(content, str) else content | {"more": 1}})
         seen.add(identity(tmp_path))
     assert len(seen) == len(files) + 1
 
 
-@pytest.mark.parametrize("then", [0, 1, 4, len(UNRELATED)])
-def test_a_released_digest_is_recognised_whatever_the_folder_gained(folder, then):
-    released = as_first_released(add(folder, UNRELATED[:then]))
-    for path in add(folder, UNRELATED[then:]).iterdir():
-        os.utime(path, (0, 0))  # As after a copy.
-    assert resolve(str(folder)).is_known_as(released)
-    assert not resolve(str(add(folder, ["model.safetensors"]))).is_known_as(released)
+def test_a_configuration_counts_by_what_it_says(folder):
+    before, stated = identity(folder), json.loads((folder / "config.json").read_text())
+    write(folder, {"config.json": dict(reversed(stated.items()))})
+    assert resolve(str(folder)).known_identities == [before, as_first_released(folder)]
+    assert identity(write(folder, {"config.json": stated | {"rms_norm_eps": 0.1}})) != before
 
 
-def test_among_many_files_the_dates_lead_to_a_released_digest(folder):
-    released = as_first_released(add(folder, [f"eval-{n}.json" for n in range(0, 60, 2)]))
-    for path in folder.iterdir():
-        os.utime(path, (0, 0))
-    assert resolve(str(add(folder, [f"eval-{n}.json" for n in range(1, 60, 2)]))).is_known_as(released)
+def test_an_adapter_that_is_saved_again_is_the_same(folder, tmp_path):
+    def saved(**settings):
+        stated = settings | {key: value for key, value in first.items() if key not in settings}
+        return write(tmp_path / "adapter", {"adapter_config.json": stated, "adapter_model.safetensors": ""})
 
-
-def test_an_adapters_released_digest_is_recognised(folder, tmp_path):
-    files = {"adapter_config.json": {"base_model_name_or_path": str(folder)}, "adapter_model.safetensors": ""}
-    adapter = write(tmp_path / "adapter", files)
-    clean = sha(as_first_released(adapter), as_first_released(folder))
-    cluttered = sha(as_first_released(add(adapter, UNRELATED[:2])), as_first_released(add(folder, ["a.txt"])))
-    add(adapter, [*UNRELATED, "model.safetensors"]), add(folder, UNRELATED[:3])
-    assert identity(adapter) == clean
-    assert resolve(str(adapter)).is_known_as(cluttered)
-    add(folder, ["tokenizer.json"])
-    assert not resolve(str(adapter)).is_known_as(cluttered)
+    first = {"base_model_name_or_path": str(folder), "target_modules": ["q", "v"], "lora_alpha": 8}
+    before, released = resolve(str(saved())).known_identities
+    assert released == sha(as_first_released(saved()), as_first_released(folder))
+    moved = str(shutil.copytree(folder, tmp_path / "moved"))
+    assert (
+        identity(saved(target_modules=["v", "q"], peft_version="9", base_model_name_or_path=moved)) == before
+    )
+    assert identity(add(saved(), UNRELATED[:6])) == before
+    patterns = [{"alpha_pattern": dict(order)} for order in itertools.permutations([("q", 1), (".*", 2)])]
+    changes = [{"target_modules": ["q"]}, {"lora_alpha": 16}, *patterns]
+    assert len({before, *(identity(saved(**change)) for change in changes)}) == 5
 
 
 def test_a_folder_written_to_while_it_is_digested_has_no_identity(folder):

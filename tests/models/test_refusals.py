@@ -1,14 +1,17 @@
 """What is not a language model in transformers' format is told so, and never that it is damaged."""
 
+import errno
 import json
+import os
 
 import pytest
+import torch
 import transformers
 
 from mechkit.errors import CheckpointError
 from mechkit.models.checkpoint import resolve
 from mechkit.models.tokens import Tokens
-from tests.models.helpers import edit_json, edit_weights, refusal
+from tests.models.helpers import edit_json, edit_weights, load, refusal
 from tests.tiny import save_tiny
 
 
@@ -81,7 +84,7 @@ def test_another_format_is_named(folder, file, cause, with_config):
 )
 def test_a_name_that_is_no_checkpoint_is_told_what_it_is(folder, monkeypatch, name, cause):
     monkeypatch.chdir(folder.parent)
-    monkeypatch.setattr("mechkit.models.checkpoint._snapshot_folder", lambda *_: pytest.fail("not a hub id"))
+    monkeypatch.setattr("mechkit.models.checkpoint.Snapshot", lambda *_: pytest.fail("not a hub id"))
     (folder.parent / "tiny.gguf").write_bytes(b"GGUF")
     assert cause in cause_of(name)
 
@@ -120,8 +123,67 @@ def test_a_file_that_is_cut_short_is_called_damaged(folder, file, kept):
             Tokens.load(resolve(str(folder)), None)
 
 
-def test_a_lost_shard_is_called_damage(folder):
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    model.save_pretrained(folder / "shards", max_shard_size="100KB")
-    max((folder / "shards").glob("*.safetensors")).unlink()
-    assert refusal(folder / "shards").endswith("save or download it again")
+@pytest.fixture
+def sharded(folder):
+    transformers.AutoModelForCausalLM.from_pretrained(folder).save_pretrained(
+        folder / "in", max_shard_size="100KB"
+    )
+    return folder / "in"
+
+
+def test_a_lost_shard_is_called_damage(sharded):
+    max(sharded.glob("*.safetensors")).unlink()
+    assert refusal(sharded).endswith("save or download it again")
+
+
+def test_a_lost_index_is_named(sharded):
+    (sharded / "model.safetensors.index.json").unlink()
+    assert "but not model.safetensors.index.json" in cause_of(sharded)
+
+
+def rename_shards(folder, old, new):
+    index = folder / "model.safetensors.index.json"
+    index.write_text(index.read_text().replace(old, new))
+    for shard in list(folder.glob("*.safetensors")):
+        shard.rename(folder / shard.name.replace(old, new))
+
+
+def test_shards_may_have_any_name_but_not_be_pickles(sharded, folder):
+    rename_shards(sharded, "model-", "part-")
+    torch.testing.assert_close(load(sharded).state_dict(), load(folder).state_dict())
+    rename_shards(sharded, ".safetensors", ".bin")
+    assert "its weights are pickled" in cause_of(sharded)
+
+
+@pytest.mark.parametrize("pattern", ["*", "model.safetensors"])
+def test_dangling_links_are_named(folder, pattern):
+    for path in list(folder.glob(pattern)):
+        path.unlink()
+        path.symlink_to("../../blobs/abc")
+    assert "is a link to ../../blobs/abc, which does not exist" in cause_of(folder)
+
+
+def test_weights_that_zero3_left_empty_are_told_so(folder):
+    def empty(weights):
+        weights.update({key: torch.empty(0) for key, weight in weights.items() if weight.ndim > 1})
+
+    edit_weights(folder / "model.safetensors", empty)
+    assert "as when DeepSpeed's ZeRO-3 saves them ungathered" in cause_of(folder)
+
+
+@pytest.mark.parametrize(
+    ("error", "ending"),
+    [
+        (
+            RuntimeError(f"unable to mmap: {os.strerror(errno.ENOMEM)}"),
+            "not enough memory to read its weights",
+        ),
+        (RuntimeError("something new"), "cannot read its weights"),
+    ],
+)
+def test_a_failed_load_gets_no_uncertain_cure(folder, monkeypatch, error, ending):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", fail)
+    assert cause_of(folder).endswith(f"{ending} ({error})")

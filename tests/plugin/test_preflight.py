@@ -1,3 +1,4 @@
+import shutil
 import socket
 import threading
 
@@ -70,6 +71,20 @@ def test_a_base_of_another_shape_stops_the_run_before_any_model_loads(tmp_path, 
     other = save_tiny("llama", tmp_path / "other", num_hidden_layers=2)
     outcome = run_claims(tmp_path, *kit.alone, f"--claims-base={other}", *FEW)
     assert_stopped_before_loading(outcome, "is not the base of", "layers: 2 against 4")
+
+
+def test_the_same_weights_under_two_names_are_named_and_still_measured(project, kit):
+    project.write(
+        'from mechkit import claim\n@claim("own.deep")\n'
+        "def test_deep(subject, base, expect):\n    expect(base.shape.layers).above(1)\n"
+    )
+    for name, source in {"step-1": kit.base, "step-2": kit.tuned, "step-3": kit.tuned}.items():
+        shutil.copytree(source, project.folder / name)
+    outcome = project.run("--claims-model=step-*", "--claims-base=step-1")
+    said = " ".join(outcome.output.split())
+    assert "step-1 (as base) and step-1 have the same weights" in said, outcome
+    assert "step-2 and step-3 have the same weights" in said
+    assert list(verdicts(outcome).values()) == ["holds"] * 4
 
 
 def test_a_missing_checkpoint_is_an_error_and_the_others_are_still_judged(tmp_path, kit):
