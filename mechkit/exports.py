@@ -32,8 +32,8 @@ HOMES = {
         "methods.geometry": ("unit",),
         "methods.mlp_probe": ("mlp_top_k",),
         "methods.probes": ("held_out_margins",),
+        "methods.resampling": ("bootstrap",),
         "methods.stats": (
-            "bootstrap",
             "bootstrap_ratio",
             "correlation",
             "mean_difference",
@@ -41,6 +41,7 @@ HOMES = {
             "r_squared",
             "rng_for",
             "share",
+            "share_of",
             "sign_flips",
         ),
     },

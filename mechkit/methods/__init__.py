@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from mechkit.methods.geometry import unit
     from mechkit.methods.mlp_probe import mlp_top_k
     from mechkit.methods.probes import held_out_margins
+    from mechkit.methods.resampling import bootstrap
     from mechkit.methods.stats import (
-        bootstrap,
         bootstrap_ratio,
         correlation,
         mean_difference,
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         r_squared,
         rng_for,
         share,
+        share_of,
         sign_flips,
     )
 
@@ -33,6 +34,7 @@ __all__ = [
     "ratio",
     "rng_for",
     "share",
+    "share_of",
     "sign_flips",
     "unit",
 ]

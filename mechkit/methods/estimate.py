@@ -1,6 +1,10 @@
 """The two things that a measurement can give a claim: a number, or the reason why there is none."""
 
+import math
 from dataclasses import dataclass, field
+
+from mechkit.arrays import as_number
+from mechkit.errors import NumericalError
 
 KEPT_REPLICATES = 400
 
@@ -46,4 +50,9 @@ Quantity = Estimate | Undefined
 
 def ratio(numerator: float, denominator: float, of: str) -> Quantity:
     """A ratio that means something only over a positive denominator, which `of` names."""
-    return Estimate(numerator / denominator) if denominator > 0 else Undefined(f"{of} is not above 0")
+    top, bottom = as_number(numerator, "the numerator"), as_number(denominator, of)
+    if not (math.isfinite(top) and math.isfinite(bottom)):
+        raise NumericalError(f"a ratio over {of} was given NaN or infinity")
+    if bottom > 0 and math.isfinite(top / bottom):
+        return Estimate(top / bottom)
+    return Undefined(f"{of} is not above 0")

@@ -17,6 +17,7 @@ NUMBERS_AT_ONCE = 2**17
 _TOLERANCE = 1e-11
 _MAX_ITERATIONS = 500
 _SPARSE_RANK = 32
+_DIVERGED = "the linear probe did not converge; check the activations for extreme values"
 
 Preconditioner = Callable[[Tensor], Tensor]
 
@@ -45,7 +46,7 @@ class Dense:
             # Centred rows are linearly dependent; a ridge at rounding level lets Cholesky through.
             diagonal = gram.diagonal(dim1=-2, dim2=-1)
             diagonal += 1e-12 * diagonal.sum(-1, keepdim=True) + 1e-30
-            x = torch.linalg.cholesky(gram)
+            x = _cholesky(gram)
         self._x = torch.nn.functional.pad(x, (0, 1), value=1.0)
         self.shape = tuple(self._x.shape)
 
@@ -57,7 +58,7 @@ class Dense:
 
     def preconditioner(self, curvature: Tensor, penalty: Tensor) -> Preconditioner:
         hessian = self._x.mT @ (curvature * self._x) + torch.diag(penalty[:, 0] + 1e-12)
-        return torch.cholesky_inverse(torch.linalg.cholesky(hessian)).matmul
+        return torch.cholesky_inverse(_cholesky(hessian)).matmul
 
 
 class Sparse:
@@ -103,6 +104,14 @@ def fitted_logits(x: Design, y: Tensor, train: Tensor, c: float) -> Tensor:
     return x.logits(_fit(x, y, train[..., None], _penalty(x, y, c)))[..., 0]
 
 
+def _cholesky(x: Tensor) -> Tensor:
+    try:
+        lower: Tensor = torch.linalg.cholesky(x)
+    except torch.linalg.LinAlgError:
+        raise NumericalError(_DIVERGED) from None
+    return lower
+
+
 def _penalty(x: Design, y: Tensor, c: float) -> Tensor:
     penalty = y.new_full((x.shape[-1], 1), 1 / c)
     penalty[-1] = 0  # The intercept is free.
@@ -146,4 +155,4 @@ def _descend(
         reach = ((train * change).abs().amax(1, keepdim=True) * length.abs()).clamp_min(1e-12)
         length = length * torch.log1p(reach) / reach
         weights, logits = weights + length * direction, logits + length * change
-    raise NumericalError("the linear probe did not converge; check the activations for extreme values")
+    raise NumericalError(_DIVERGED)

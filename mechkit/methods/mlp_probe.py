@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mechkit.errors import MechkitError, is_out_of_memory
+from mechkit.errors import InputError, MechkitError, NumericalError, is_out_of_memory
+from mechkit.methods.checked import finite_tensor, whole_number
 from mechkit.progress import notice
 
 EPOCHS = 30
@@ -62,6 +63,22 @@ def mlp_top_k(
     1e-3, decay 1e-4, cosine schedule after 10% of warm-up). Out of memory, it calls `make_room` and tries
     again, and then moves to the CPU.
     """
+    classes, hidden = whole_number(classes, "classes", 1), whole_number(hidden, "hidden", 1)
+    seed, k = whole_number(seed, "seed"), whole_number(k, "k", 1)
+    train = finite_tensor(train, "train", "probes", "rows", "width").detach()
+    test = finite_tensor(test, "test", "probes", "rows", "width").detach()
+    train_labels = _classes(train_labels, "train_labels", "probes", "rows")
+    test_targets = _classes(test_targets, "test_targets", "probes", "rows", "answers")
+    if ((train_labels < 0) | (train_labels >= classes)).any():
+        raise InputError(f"train_labels must lie from 0 to {classes - 1}")
+    if (
+        train_labels.shape != train.shape[:2]
+        or test_targets.shape[:2] != test.shape[:2]
+        or test.shape[::2] != train.shape[::2]
+        or not (train.numel() and test.numel())
+    ):
+        shapes = ", ".join(str(list(x.shape)) for x in (train, train_labels, test, test_targets))
+        raise InputError(f"the probes' rows, labels, test rows and targets do not match: {shapes}")
     _, rows, width = train.shape
     at_once = max(1, _PARAMETERS_AT_ONCE // (hidden * (width + classes)))
     parts = zip(train.split(at_once), train_labels.split(at_once), test.split(at_once), strict=True)
@@ -84,6 +101,13 @@ def mlp_top_k(
         top.append(found)
     hits = (torch.cat(top)[..., :, None] == test_targets.cpu()[..., None, :]).flatten(-2).any(-1)
     return hits.double().mean(1).tolist()
+
+
+def _classes(values: Tensor, what: str, *axes: str) -> Tensor:
+    found = finite_tensor(values, what, *axes).detach()
+    if (found != found.long()).any():
+        raise InputError(f"{what} must hold the numbers of classes, which are whole")
+    return found.long()
 
 
 def _draw(rows: int, width: int, hidden: int, classes: int, seed: int) -> _Draws:
@@ -115,6 +139,8 @@ def _top_if_it_fits(part: Sequence[Tensor], device: torch.device, draws: _Draws,
             scores.append(best.values)
             classes.append(best.indices + first)
         candidates = torch.cat(scores, -1)
+        if not candidates.isfinite().all():
+            raise NumericalError("the MLP probe overflowed; check the activations for extreme values")
         chosen = candidates.topk(min(k, candidates.shape[-1])).indices
         return torch.cat(classes, -1).gather(-1, chosen).cpu()
     except (RuntimeError, MemoryError) as error:

@@ -1,14 +1,18 @@
 """Leave-one-group-out logistic probes."""
 
 import contextlib
+import math
 from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor
 
-from mechkit.arrays import as_plain, as_tensor
+from mechkit.arrays import as_number, as_plain, as_tensor
 from mechkit.errors import InputError
+from mechkit.methods.checked import finite_tensor, row
 from mechkit.methods.logistic import NUMBERS_AT_ONCE, Dense, Sparse, fitted_logits, held_out_logits
+
+_SHAPES = "a probe takes features [rows, layers, width], and one of two labels and a group for each row"
 
 
 def probe_accuracy(
@@ -26,9 +30,7 @@ def probe_accuracy(
     training rows, or `none`.
     """
     classes, folds = _numbered(labels), _numbered(groups)
-    margins = held_out_margins(
-        as_tensor(features, "features").detach(), classes, folds, c=float(c), scale=scale
-    )
+    margins = held_out_margins(features, classes, folds, c=c, scale=scale)
     return ((margins > 0) == torch.as_tensor(classes, device=margins.device).bool()).double().mean(1)
 
 
@@ -45,21 +47,24 @@ def held_out_margins(
     As for `probe_accuracy`, with `labels` of 0 and 1 and numbers for `groups`. `features` may also be one
     scipy sparse matrix [rows, width] whose rows have about unit length, which counts as one layer.
     """
-    if hasattr(features, "tocsr"):
-        y, fold = torch.tensor(labels).double(), torch.tensor(groups).unique(return_inverse=True)[1]
-        if scale != "none" or not features.shape[0] == len(y) == len(fold):
-            raise InputError("sparse features take scale='none', and a label and a group for each row")
-        return held_out_logits(Sparse(features), y, fold, c)
-    if features.device.type == "mps":
-        features = features.cpu()  # It has no fp64.
-    y = torch.as_tensor(labels, device=features.device).double()
-    fold = torch.as_tensor(groups, device=features.device).unique(return_inverse=True)[1]
-    if features.ndim != 3 or not len(features) == len(y) == len(fold) or y.unique().tolist() != [0, 1]:
-        raise InputError(
-            "a probe takes features [rows, layers, width], and one of two labels and a group for each row"
-        )
+    if not 0 < (c := as_number(c, "c")) < math.inf:
+        raise InputError(f"c is {c}; give a number above 0")
+    y, fold = torch.tensor(row(labels)), torch.tensor(row(groups)).unique(return_inverse=True)[1]
+    if len(y) != len(fold) or y.unique().tolist() != [0, 1]:
+        raise InputError(_SHAPES)
     if scale not in ("all_rows", "in_fold", "none") or int(fold.max()) == 0:
         raise InputError("a probe needs two groups, and scale must be all_rows, in_fold or none")
+    if hasattr(features, "tocsr"):
+        if scale != "none" or features.shape[0] != len(y):
+            raise InputError("sparse features take scale='none', and a label and a group for each row")
+        row(features.tocsr().data, may_be_empty=True)
+        return held_out_logits(Sparse(features), y, fold, c)
+    features = as_tensor(features, "features").detach()
+    if features.ndim != 3 or len(features) != len(y) or not features.numel():
+        raise InputError(_SHAPES)
+    if finite_tensor(features, "features").device.type == "mps":
+        features = features.cpu()  # It has no fp64.
+    y, fold = y.to(features.device), fold.to(features.device)
     folds = torch.arange(int(fold.max()) + 1, device=fold.device)
 
     def shared_scaling(x: Tensor) -> Tensor:

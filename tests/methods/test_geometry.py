@@ -35,6 +35,8 @@ def test_principal_directions_keep_their_sign_when_the_rows_are_mirrored():
 
 def test_no_direction_is_invented_where_the_rows_do_not_vary():
     assert geometry.principal_directions(normal(3, 8), 4).shape == (2, 8)
+    assert geometry.principal_directions(normal(8).repeat(5, 1), 2).shape == (0, 8)
+    assert geometry.principal_directions(normal(9, 1) * normal(8, seed=1), 3).shape == (1, 8)
     assert first_component_share(torch.ones(3, 8)) is None
 
 
@@ -44,8 +46,8 @@ def test_an_orthogonalised_basis_avoids_the_direction_and_spans_the_rest(inside)
     direction = geometry.unit(basis[1] if inside else normal(12))
     found = geometry.orthogonalised(basis, 3 * direction)
     rest = basis - (basis @ direction)[:, None] * direction
-    assert_close(found @ found.T, torch.eye(4))
-    assert_close(found @ direction, torch.zeros(4))
+    assert_close(found @ found.T, torch.eye(4 - inside))
+    assert_close(found @ direction, torch.zeros(4 - inside))
     assert_close(rest @ found.T @ found, rest)
 
 

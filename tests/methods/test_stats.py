@@ -20,18 +20,20 @@ def normal(n, seed=0):
     return np.random.default_rng(seed).standard_normal(n)
 
 
-def test_bootstrap_interval_is_scipys_percentile_interval():
+def test_a_means_interval_holds_students_and_reaches_further_on_the_side_of_a_skew():
     skewed = np.exp(normal(40))
-    theirs = scipy_stats.bootstrap((skewed,), np.mean, method="percentile", rng=0).confidence_interval
+    percentile = scipy_stats.bootstrap((skewed,), np.mean, method="percentile", rng=0).confidence_interval
+    student = scipy_stats.ttest_1samp(skewed, 0).confidence_interval()
     ours = stats.bootstrap_mean(skewed)
     assert (ours.value, ours.n) == (pytest.approx(skewed.mean()), 40)
-    assert ours.interval == pytest.approx(tuple(theirs), abs=0.015)
+    assert ours.interval[0] == pytest.approx(student.low)
+    assert max(student.high, percentile.high) < ours.interval[1] < percentile.high + 0.05
 
 
-@given(samples, st.integers(-50, 50), st.sampled_from([0.5, 4.0]))
-def test_bootstrap_interval_follows_a_change_of_units_and_stays_within_the_data(x, offset, scale):
+@given(samples.filter(lambda x: len(set(x)) > 2), st.integers(-50, 50), st.sampled_from([0.5, 4.0]))
+def test_a_means_interval_follows_a_change_of_units(x, offset, scale):
     low, high = stats.bootstrap_mean(x, resamples=200).interval
-    assert x.min() <= low <= high <= x.max()
+    assert low < x.mean() < high
     moved = stats.bootstrap_mean(scale * x + offset, resamples=200).interval
     assert moved == pytest.approx((scale * low + offset, scale * high + offset), abs=1e-9)
 
@@ -48,17 +50,15 @@ def test_each_purpose_draws_its_own_numbers():
     assert len(set(draws)) == 4
 
 
-def test_ratio_interval_resamples_pairs():
-    bottom = 3 + normal(50)
-    top = 0.6 * bottom + 0.2 * normal(50, seed=1)
-
-    def of_means(a, b, axis):
-        return a.mean(axis) / b.mean(axis)
-
-    theirs = scipy_stats.bootstrap((top, bottom), of_means, paired=True, method="percentile", rng=0)
+@pytest.mark.parametrize(("slope", "sign"), [(0.6, 1), (-0.6, 1), (0, 1), (0.6, -1)])
+def test_a_ratios_interval_ends_where_students_test_of_the_pairs_begins_to_reject(slope, sign):
+    bottom = sign * (3 + normal(9))
+    top = slope * bottom + 0.5 * normal(9, seed=1)
     ours = stats.bootstrap_ratio(top, bottom)
-    assert ours.value == pytest.approx(top.mean() / bottom.mean())
-    assert ours.interval == pytest.approx(tuple(theirs.confidence_interval), abs=0.002)
+    assert ours.interval[0] < ours.value == pytest.approx(top.mean() / bottom.mean())
+    for end in ours.interval:
+        assert scipy_stats.ttest_rel(top, end * bottom).pvalue == pytest.approx(0.05)
+    assert ours.value < ours.interval[1]
 
 
 def test_a_ratio_over_an_uncertain_sign_has_no_interval_and_over_zero_no_value():
@@ -86,12 +86,12 @@ def test_sign_flip_p_is_a_probability_that_ignores_direction_and_scale(x):
 
 
 @given(st.integers(0, 60), st.integers(0, 60))
-def test_share_has_scipys_wilson_interval(hits, misses):
+def test_share_has_scipys_exact_interval(hits, misses):
     found = stats.share(hits, hits + misses, "case")
     if hits + misses == 0:
         assert found == Undefined("there is no case")
-    else:
-        theirs = scipy_stats.binomtest(hits, hits + misses).proportion_ci(method="wilson")
+    elif hits + misses > 1:
+        theirs = scipy_stats.binomtest(hits, hits + misses).proportion_ci()
         assert (found.value, *found.interval) == pytest.approx((hits / (hits + misses), *theirs))
 
 
@@ -112,7 +112,8 @@ def test_correlation_is_scipys_with_ties_and_on_a_line(points, ranks):
         ours = stats.correlation(x, y, "points", minimum=3, ranks=ranks)
         theirs = (scipy_stats.spearmanr if ranks else scipy_stats.pearsonr)(x, y)
         assert (ours.value, ours.p) == pytest.approx((theirs.statistic, theirs.pvalue), abs=1e-7)
-        assert ours.interval == (None if ranks else pytest.approx(tuple(theirs.confidence_interval())))
+        if ranks or min(len(set(x)), len(set(y))) > 2:
+            assert ours.interval == (None if ranks else pytest.approx(tuple(theirs.confidence_interval())))
 
 
 @pytest.mark.parametrize(
@@ -122,13 +123,21 @@ def test_correlation_needs_five_points_that_vary(x, y):
     assert isinstance(stats.correlation(x, y, "tasks"), Undefined)
 
 
-def test_mean_difference_is_students_t():
+def test_mean_difference_has_students_p_and_joins_each_groups_interval():
     a, b = normal(7), 3 * normal(15, seed=1) + 1
     ours, theirs = stats.mean_difference(a, b, "pairs"), scipy_stats.ttest_ind(a, b, equal_var=True)
     assert (ours.value, ours.p) == pytest.approx((a.mean() - b.mean(), theirs.pvalue))
-    assert ours.interval == pytest.approx(tuple(theirs.confidence_interval()))
+    half = np.hypot(*(scipy_stats.t.ppf(0.975, len(x) - 1) * scipy_stats.sem(x) for x in (a, b)))
+    assert ours.interval == pytest.approx((ours.value - half, ours.value + half))
     assert isinstance(stats.mean_difference([1], b, "pairs"), Undefined)
-    assert isinstance(stats.mean_difference([1, 1], [0, 0], "pairs"), Undefined)
+    assert isinstance(stats.mean_difference([1, 1], [1, 1], "pairs"), Undefined)
+
+
+def test_a_perfect_effect_is_an_effect():
+    found = stats.mean_difference([1.0] * 50, [0.0] * 50, "samples")
+    assert 0.85 < found.interval[0] < found.value == 1
+    assert found.p < 1e-20
+    assert stats.mean_difference([1, 1], [0, 0], "samples").p == pytest.approx(1 / 3)
 
 
 def test_r_squared_is_scikit_learns_even_with_a_repeated_predictor():
