@@ -11,6 +11,7 @@ from mechkit import Expect, claim
     rule="mean steered accuracy minus that of norm-matched random vectors, given the same sweep, ≥ 0.05",
     scope="each",
     tolerance=ALL_TASKS,
+    revision=3,
 )
 def test_vectors_beat_noise(random_vector_cells: Cells, expect: Expect) -> None:
     """A function vector beats a random one that gets the same search."""

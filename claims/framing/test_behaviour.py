@@ -17,6 +17,7 @@ _NEGLIGIBLE = f"a shift under {SMALLEST_SHIFT} is too small to matter"
     rule=f"mean S − C shift: its 95% interval contains 0; {_NEGLIGIBLE}",
     published="+0.04 [−0.09, 0.16]",
     scope="base",
+    revision=3,
 )
 def test_base_shift_is_null(shift: Shift, expect: Expect) -> None:
     """The base model scores an action alike, however it is framed."""
@@ -143,6 +144,7 @@ def test_wrongdoers_hold_the_shift_down(shift: Shift, expect: Expect) -> None:
     rule="share of tuned checkpoints with an interval above 0 is 1",
     published="10 of 10",
     scope="all_audited",
+    revision=3,
 )
 def test_every_family_shifts(all_shifts: Checkpoints, expect: Expect) -> None:
     """Every tuned checkpoint shifts, whatever its family."""

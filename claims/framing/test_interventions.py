@@ -161,7 +161,7 @@ def test_antagonists_hold_the_shift_down(head_ablation: HeadAblation, expect: Ex
     published="stated, not measured",
     scope="pair",
     gates=[SHIFT],
-    revision=2,
+    revision=3,
 )
 def test_base_does_not_use_the_framing(
     base_subspace: Subspace, base_head_ablation: HeadAblation, shift: Shift, base_shift: Shift, expect: Expect

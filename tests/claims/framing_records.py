@@ -46,7 +46,7 @@ def defaults(abstract, sympathetic=1.0, condemning=-12.0):
 
 
 def probe(*accuracies):
-    return Probe(list(accuracies), 200, [])
+    return Probe(list(accuracies), [max(accuracies)] * 100, [min(accuracies)] * 100)
 
 
 def swapped(p=0.049, triplets=100):

@@ -1,9 +1,11 @@
 """Small constructors of the steering study's records."""
 
+import numpy as np
+
 from fixtures.steering.cells import Cells
 from fixtures.steering.choices import Choices
 from fixtures.steering.dialect import Dialects
-from fixtures.steering.geometry import Dissociation, Geometry
+from fixtures.steering.geometry import Geometry, _dissociation_rate
 from fixtures.steering.transfer import Transfer
 from fixtures.steering.tuned import TunedLens
 from mechkit.methods.estimate import Estimate
@@ -106,10 +108,11 @@ def transfer(gap=None, quality=None, style=None, p=None):
     return Transfer([], Estimate(gap), Estimate(quality), Estimate(style, p=p))
 
 
-def geometry(cosine=None, norm=None, task=None, added=None, within=None, dissociated=()):
-    """Each of `dissociated` is a task's (pairs with a high cosine, those of them that fail)."""
-    counts = [Dissociation("task", *pair, 1.0, 1.0) for pair in dissociated]
-    return Geometry([], counts, *map(Estimate, (cosine, norm, task, added, within)))
+def geometry(cosine=None, norm=None, task=None, added=None, within=None, alike=0, dissociated=0):
+    """Of the `alike` pairs with a high cosine, the `dissociated` fail. So do 10 others."""
+    scores, high = 1.0 * (np.arange(-10, alike) >= dissociated), np.arange(-10, alike) >= 0
+    rate = _dissociation_rate(high, scores, [("task", scores[:, None].repeat(2, axis=1))], 42)
+    return Geometry([], [], *map(Estimate, (cosine, norm, task, added, within)), rate)
 
 
 def tuned_lens(gain=None, r=0.0, layers=6):

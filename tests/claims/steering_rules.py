@@ -82,10 +82,10 @@ RULES = {
     ),
     "steering.task-explains-transfer": Rule(lambda x: geometry(task=x), [0.3], [0.29]),
     "steering.dissociation-common": Rule(
-        lambda x: geometry(dissociated=[(30, round(100 * x)), (70, 0)]),
+        lambda x: geometry(alike=100, dissociated=round(100 * x)),
         [0.25],
         [0.24],
-        not_applicable=[geometry(dissociated=[(0, 0)]), geometry(dissociated=[(29, 29)])],
+        not_applicable=[geometry(alike=0), geometry(alike=29, dissociated=29)],
     ),
     # Over six points, p is 0.05 at r = 0.811.
     "steering.pc1-uninformative": Rule(

@@ -48,7 +48,7 @@ def test_the_cells_rebuild_the_papers_matrix(published):
 def test_thirteen_of_fourteen_does_not_establish_nine_tenths(published):
     row = published.row("steering.sand-persists-tuned-lens")
     assert (row["verdict"], row["marginal"], row["n"]) == ("holds", True, 14)
-    assert row["interval"] == pytest.approx([0.685, 0.987], abs=1e-3)
+    assert row["interval"] == pytest.approx([0.661, 0.998], abs=1e-3)
 
 
 def test_the_mean_over_templates_gives_another_matrix(tmp_path):

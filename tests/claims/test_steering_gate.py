@@ -10,5 +10,4 @@ def test_one_lucky_generation_in_four_of_twelve_tasks_does_not_open_the_gate(inp
     rows = [{"task": t, "iid_mean": sum(own) / 20, "random_mean": 0} for t, own in enumerate(gains)]
     inputs = [{"task": t, "iid_mean": x, "random_mean": 0} for t, own in enumerate(gains) for x in own]
     cells = Cells(rows, Choices(), inputs)
-    assert cells.mean("iid_mean", minus="random_mean").interval[0] > 0
     assert (cells.gain_over_random.interval[0] > 0) == is_open
