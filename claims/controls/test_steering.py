@@ -58,7 +58,7 @@ def test_lens_beats_chance(lens_chance_cells: Cells, expect: Expect) -> None:
     rule="of the lens's decodable cells on which the MLP probe could succeed, the share it decodes ≥ 0.5",
     scope="each",
     gates=[LENS_READS],
-    revision=2,
+    revision=3,
 )
 def test_probe_reads_what_the_lens_reads(decoder_cells: Cells, expect: Expect) -> None:
     """The MLP probe can read what is known to be there."""

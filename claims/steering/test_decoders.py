@@ -22,7 +22,7 @@ def _note_the_control(cells: Cells, expect: Expect) -> None:
     published="10 of 72",
     scope="all",
     gates=[VECTORS_STEER],
-    revision=2,
+    revision=3,
 )
 def test_some_cells_steer_unread(whole_pool: None, lens_cells: Cells, expect: Expect) -> None:
     """Some tasks are steerable and not decodable (SAND): the logit lens never reads their answer."""
@@ -53,7 +53,7 @@ def test_steering_can_far_exceed_the_lens(whole_pool: None, lens_cells: Cells, e
     published="3 of 72",
     scope="all",
     gates=[VECTORS_STEER],
-    revision=2,
+    revision=3,
 )
 def test_the_converse_is_rare(whole_pool: None, lens_cells: Cells, expect: Expect) -> None:
     """Few tasks can be read and not steered."""
@@ -68,7 +68,7 @@ def test_the_converse_is_rare(whole_pool: None, lens_cells: Cells, expect: Expec
     published="stated 0; Table 29 has 12",
     scope="all",
     gates=[VECTORS_STEER],
-    revision=2,
+    revision=3,
 )
 def test_the_lens_never_beats_steering(whole_pool: None, lens_cells: Cells, expect: Expect) -> None:
     """In no cell does the lens read more than steering achieves."""
@@ -100,7 +100,7 @@ def test_steering_comes_before_reading(whole_pool: None, lens_cells: Cells, expe
     published="13 of 14",
     scope="all",
     gates=[VECTORS_STEER],
-    revision=2,
+    revision=3,
 )
 def test_gaps_persist_under_the_tuned_lens(
     whole_pool: None, lens_and_tuned_cells: Cells, expect: Expect
@@ -184,7 +184,7 @@ def test_strong_vectors_do_not_point_at_answers(strong_vectors: StrongVectors, e
     published="5 of 10",
     scope="all",
     gates=[VECTORS_STEER, LENS_READS],
-    revision=2,
+    revision=3,
 )
 def test_probe_reads_some_sand_cells(whole_pool: None, lens_and_probe_cells: Cells, expect: Expect) -> None:
     """A nonlinear probe reads some, and not all, of the steerable and not decodable (SAND) cells."""

@@ -81,6 +81,7 @@ def test_patching_recovers_easy_tasks(patched_cells: Cells, expect: Expect) -> N
     published="5 of 6 models",
     scope="all",
     gates=[VECTORS_STEER],
+    revision=3,
 )
 def test_patching_fails_hard_tasks(whole_pool: None, patched_cells: Cells, expect: Expect) -> None:
     """On the hard tasks, patching restores nothing."""
