@@ -73,8 +73,11 @@ class Reporting:
         message = Message.model_validate_json(vars(report)["mechkit"])
         result, key = message.result, (message.result.id, message.result.subject)
         self._infos["merged" if self._run.merged else getattr(report, "worker_id", "main")] = message.run
-        for subject, tables in message.tables:
-            self._tables.add(subject, tables)
+        try:
+            for subject, tables in message.tables:
+                self._tables.add(subject, tables)
+        except InputError as error:  # With the tables of another worker.
+            result = result.model_copy(update={"verdict": "error", "reason": str(error)})
         if message.variation:
             stressed = Stressed(verdict=result.verdict, value=result.value, reason=result.reason)
             stressed.gate_unmet = bool(result.unmet) and not result.pool and not self._run.ungated
