@@ -1,6 +1,7 @@
 """The papers of a run: their data and choices, and the steps that its checkpoints owe them."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,10 +13,11 @@ from mechkit.papers.variations import Variations
 from mechkit.paths import as_text
 from mechkit.plugin.options import Settings
 from mechkit.plugin.selection import Case, Selection, Target
+from mechkit.report.tables import TableSet, as_rows
 from mechkit.store.digest import digest
 from mechkit.store.store import Store
 from mechkit.subject.subject import Subject
-from mechkit.verdicts.records import DataInfo, Report
+from mechkit.verdicts.records import DataInfo, Report, Rows
 
 
 class Job(NamedTuple):
@@ -42,6 +44,8 @@ class Papers:
         self._pending: dict[Job, list[Callable[[], bool]]] = {}
         """For each claim that asks for a job, whether its gates have let it through."""
         self._entries: dict[Job, str] = {}
+        self._rows: dict[Job, dict[str, Rows]] = {}
+        self._tables: dict[str | None, TableSet] = defaultdict(TableSet)
         self.all: list[Paper] = []
         self.refresh()
 
@@ -115,6 +119,16 @@ class Papers:
                     with contextlib.suppress(Exception):  # The claim that needs it will meet the same error.
                         self._compute(later)
         return self._compute(job)
+
+    def tables(self, job: Job, record: Any) -> dict[str, Rows]:
+        """They must fit with those of every other step, as a report joins them all."""
+        if job not in self._rows:
+            rows = (
+                as_rows(record.tables(), job.step.name, job.target.name) if hasattr(record, "tables") else {}
+            )
+            self._tables[job.variation].add(job.target.name, rows, job.step.name)
+            self._rows[job] = rows
+        return self._rows[job]
 
     def inputs(self, job: Job) -> tuple[Any, Any, Any]:
         """Its data, sizes and choices."""

@@ -10,7 +10,7 @@ from mechkit.papers.parts import Data, Printed
 from mechkit.plugin.papers import Job, targets_of
 from mechkit.plugin.run import Run
 from mechkit.plugin.selection import NO_BASE, Case, Target
-from mechkit.report.tables import TableSet, as_rows
+from mechkit.report.tables import TableSet
 from mechkit.subject.subject import Subject
 from mechkit.verdicts.records import ALL, Report, Rows, Unmet
 from mechkit.verdicts.rule import Evidence, encodable
@@ -85,8 +85,9 @@ class Trial:
         records, tables = [], TableSet()
         for target in () if run.merged else targets:
             for step in measurement.steps:
-                records.append(record := run.papers.measure(Job(target, self._case.variation, step)))
-                found = as_rows(record.tables(), step.name) if hasattr(record, "tables") else {}
+                job = Job(target, self._case.variation, step)
+                records.append(record := run.papers.measure(job))
+                found = run.papers.tables(job, record)
                 tables.add(target.name, found)
                 self._evidence.tables.append((target.name, found))
                 self._evidence.notes += map(encodable, record.notes()) if hasattr(record, "notes") else []
