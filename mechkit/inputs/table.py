@@ -1,4 +1,4 @@
-"""The one reader of tabular input: JSONL, a JSON array, or delimited text, told apart by content.
+"""The one reader of tabular input: JSONL, a JSON array, delimited text or Parquet, told apart by content.
 
 Cells are text. Nothing here guesses a type, so `NA`, `null` and `007` are what was typed.
 """
@@ -14,7 +14,16 @@ from typing import Any, Literal
 
 from mechkit.errors import InputError
 from mechkit.inputs._messages import line_at, quote, refusal
-from mechkit.inputs.text import CONTROL, check_depth, json_decoder, json_errors, normalise, read_text, unfence
+from mechkit.inputs.text import (
+    CONTROL,
+    check_depth,
+    json_decoder,
+    json_errors,
+    normalise,
+    read_bytes,
+    text_of,
+    unfence,
+)
 
 MAX_TABLE_BYTES = 64 * 2**20
 MAX_ROWS = 100_000
@@ -24,6 +33,7 @@ MAX_TITLE_LINES = 50
 
 _SHOWN_COLUMNS = 12
 _COMMENTS = r"(?:#|//)[^\n]*+"
+_PARQUET_START = re.compile(rb"PAR1[\x00-\x08\x0e-\x1f]")
 _JSON_START = re.compile(rf"(?:\s++|{_COMMENTS})*+" + r"""(\{\s*+["'}]|\[\s*+[\[\]{"])""")
 _BETWEEN_RECORDS = re.compile(rf"(?:[\s,\ufeff]++|{_COMMENTS})*+")
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\W*', re.IGNORECASE)
@@ -91,7 +101,10 @@ class Row:
 
 def read_table(path: str | Path, columns: Columns) -> tuple[Row, ...]:
     """Every non-blank row of the file, in order."""
-    text = unfence(read_text(path, limit=MAX_TABLE_BYTES))
+    data = read_bytes(path, MAX_TABLE_BYTES)
+    if _PARQUET_START.match(data):
+        return tuple(_parquet_rows(data, str(path), columns))
+    text = unfence(text_of(data, path))
     if not text.strip():
         raise refusal(path, f"the file is empty; give rows of {', '.join(columns.required)}")
     if text.count("\n") > MAX_LINES:
@@ -115,7 +128,7 @@ def _squash(header: str) -> str:
     return re.sub(r"[\s_\-\ufeff\u200b]", "", header).casefold()
 
 
-def _locate(headers: Sequence[str], columns: Columns, source: str, line: int) -> dict[str, int]:
+def _locate(headers: Sequence[str], columns: Columns, source: str, line: int | None) -> dict[str, int]:
     found: dict[str, int] = {}
     for index, header in enumerate(headers):
         if (name := columns.match(header)) and found.setdefault(name, index) != index:
@@ -136,9 +149,25 @@ def _has_and_lacks(headers: Sequence[str], columns: Columns) -> str:
     return f"{has}, and lacks {', '.join(_lacking(headers, columns) or columns.optional)}"
 
 
-def _check_count(count: int, source: str, line: int) -> None:
+def _check_count(count: int, source: str, line: int | None) -> None:
     if count > MAX_ROWS:
         raise refusal(source, f"has more than {MAX_ROWS:,} rows; use a smaller file", line=line)
+
+
+def _parquet_rows(data: bytes, source: str, columns: Columns) -> Iterator[Row]:
+    """A row's number stands for its line."""
+    from mechkit.inputs.parquet import Parquet
+
+    file = Parquet(data, source)
+    _check_count(file.count, source, None)
+    if lacking := _lacking(file.header, columns):
+        raise refusal(
+            source, f"{_has_and_lacks(file.header, columns)}; rename or add columns", field=lacking[0]
+        )
+    places = _locate(file.header, columns, source, None)
+    for number, cells in enumerate(file.rows([file.header[i] for i in places.values()], MAX_TABLE_BYTES), 1):
+        if any(cells):
+            yield Row(source, number, tuple(zip(places, cells, strict=True)))
 
 
 def _json_rows(text: str, source: str, columns: Columns) -> Iterator[Row]:

@@ -1,10 +1,13 @@
 """Bytes to text, and text to strict JSON."""
 
+import gzip
+import io
 import json
 import math
 import re
 import stat
 import unicodedata
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,15 +19,46 @@ from mechkit.progress import announce
 MAX_FILE_BYTES = 128 * 2**20
 MAX_JSON_DEPTH = 64
 
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# One Latin page only, as no library tells those apart in a short file.
+_CODE_PAGES = {
+    "cp1252": "Windows-1252",
+    "cp1251": "Windows-1251 (Cyrillic)",
+    "koi8-r": "KOI8-R (Cyrillic)",
+    "cp1253": "Windows-1253 (Greek)",
+    "iso8859-7": "ISO 8859-7 (Greek)",
+    "gb18030": "GB 18030 (Chinese)",
+    "big5hkscs": "Big5 (Chinese)",
+    "cp932": "Shift JIS (Japanese)",
+    "euc_jis_2004": "EUC-JP (Japanese)",
+    "cp949": "code page 949 (Korean)",
+}
+_GZIP = b"\x1f\x8b"
 _EXPORT = "save or export it as UTF-8 text, such as CSV or JSON"
 CONTROL = re.compile("[\x00-\x08\x0e-\x1b]")
 
 
 def read_text(path: str | Path, *, limit: int = MAX_FILE_BYTES) -> str:
-    """The text of a regular file of at most `limit` bytes, with no byte-order mark and LF line ends."""
+    """A file's text, gzipped or not, of at most `limit` bytes, with no byte-order mark and LF line ends."""
+    return text_of(read_bytes(path, limit), path)
+
+
+def read_bytes(path: str | Path, limit: int) -> bytes:
+    """A gzipped file is unpacked, and `limit` holds for its content too."""
+    if not (data := _read_file(path, limit)).startswith(_GZIP):
+        return data
+    try:
+        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise refusal(path, f"cannot be unpacked ({error}); check that the file is complete") from None
+    if len(data) > limit:
+        raise refusal(path, f"unpacks to more than {limit:,} bytes; use a smaller file")
+    return data
+
+
+def text_of(data: bytes, path: str | Path) -> str:
     # DOS tools end a file with Ctrl-Z.
-    text = _decode(_read_bytes(path, limit), path).lstrip("\ufeff").removesuffix("\x1a")
+    text = _decode(data, path).lstrip("\ufeff").removesuffix("\x1a")
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if control := CONTROL.search(text):
         problem = (
@@ -50,7 +84,7 @@ def normalise(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
-def _read_bytes(path: str | Path, limit: int) -> bytes:
+def _read_file(path: str | Path, limit: int) -> bytes:
     try:
         # Checked before opening, because opening a pipe blocks.
         status = Path(path).stat()
@@ -73,15 +107,16 @@ def _decode(data: bytes, path: str | Path) -> str:
     # Imported here, so that a pytest run that reads no file does not pay for it.
     import chardet
 
-    found = chardet.detect(data, max_bytes=MAX_FILE_BYTES, include_encodings=_ENCODINGS, compat_names=False)
+    known = (*_UNICODE, *_CODE_PAGES)
+    found = chardet.detect(data, max_bytes=MAX_FILE_BYTES, include_encodings=known, compat_names=False)
     if encoding := found["encoding"]:
         with suppress(UnicodeDecodeError):
             text = data.decode(encoding)
-            if encoding == "cp1252":
-                # Most bytes are valid in it, so another code page or a mixed file ends up here too.
-                announce(f"{path}: read as Windows-1252; if it is anything else, save it as UTF-8")
+            if page := _CODE_PAGES.get(encoding):
+                # Most bytes are valid in each, so a file in another page, or a mixed one, ends up here too.
+                announce(f"{path}: read as {page}; if it is anything else, save it as UTF-8")
             return text
-    problem = "is binary (such as .xlsx or .gz), cut short, or not in UTF-8, UTF-16, UTF-32 or Windows-1252"
+    problem = "is binary (such as .xlsx or .zip), cut short, or in an encoding that is not known"
     raise refusal(path, f"{problem}; {_EXPORT}")
 
 

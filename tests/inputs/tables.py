@@ -1,10 +1,13 @@
 """Sample rows, and the ways in which people and spreadsheets save them."""
 
 import csv
+import gzip
 import io
 import json
 import re
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from mechkit.errors import InputError
@@ -37,6 +40,13 @@ def delimited(rows, separator=",", **options):
 
 def jsonl(rows):
     return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def parquet(rows):
+    pq.write_table(
+        pa.table(rows) if isinstance(rows, dict) else pa.Table.from_pylist(rows), out := io.BytesIO()
+    )
+    return out.getvalue()
 
 
 def _loud(rows):
@@ -76,6 +86,7 @@ ENCODINGS = ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
 SAVED_AS = {name: lambda rows, write=write: write(rows).encode() for name, write in _LAYOUTS.items()} | {
     name: lambda rows, name=name: delimited(rows).encode(name) for name in ENCODINGS
 }
+SAVED_AS |= {"parquet": parquet, "gzip": lambda rows: gzip.compress(jsonl(rows).encode(), mtime=0)}
 every_form = pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
 
 

@@ -13,7 +13,8 @@ from tests.inputs.tables import ENCODINGS, refused
 
 @pytest.mark.parametrize("encoding", ["utf-8", *ENCODINGS])
 def test_encodings_give_the_same_text(write, encoding):
-    assert read_text(write("id,café\r\n“it’s” €5\r\n".encode(encoding))) == "id,café\n“it’s” €5\n"
+    text = "input,output\ncoffee,café\nthe price,“it’s” €5\n"
+    assert read_text(write(text.replace("\n", "\r\n").encode(encoding))) == text
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
@@ -23,9 +24,40 @@ def test_unmarked_utf16_that_is_mostly_not_latin(write, encoding):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("text", ["", "a", "é", "id\ncafé", "id\nit’s", "id\n£3\n", "id\n20°C", "id\nÉTÉ\n"])
+@pytest.mark.parametrize("text", ["", "a", "é", "id\ncafé", "id\nit’s", "id\n20°C", "id\nÉTÉ\n"])
 def test_short_files(write, text, encoding):
     assert read_text(write(text.encode(encoding))) == text
+
+
+def table_of(words):
+    return "input,output\n" + "".join(f"word{n},{word}\n" for n, word in enumerate(words.split()))
+
+
+@pytest.mark.parametrize("word", ["£3", "€5", "café", "año", "à", "Größe", "¿qué?"])
+def test_one_western_word_makes_no_other_page_of_a_small_table(write, word):
+    text = table_of(f"cold small dark slow young weak empty early low {word}")
+    assert read_text(write(text.encode("cp1252"))) == text
+
+
+@pytest.mark.parametrize(
+    ("page", "name", "words"),
+    [
+        ("cp1251", "Windows-1251", "кошка собака дом вода солнце Москва"),
+        ("koi8-r", "KOI8-R", "кошка собака дом вода солнце Москва"),
+        ("cp1253", "Windows-1253", "γάτα σκύλος σπίτι νερό ήλιος Άνδρος"),
+        ("iso8859-7", "ISO 8859-7", "γάτα σκύλος σπίτι νερό ήλιος Άνδρος"),
+        ("gbk", "GB 18030", "中国 北京 上海 太阳 大海 苹果"),
+        ("cp950", "Big5", "中國 台北 上海 太陽 大海 蘋果"),
+        ("shift-jis", "Shift JIS", "東京 ねこ いぬ 太陽 学校 テレビ"),
+        ("euc-jp", "EUC-JP", "東京 ねこ いぬ 太陽 学校 テレビ"),
+        ("euc-kr", "code page 949", "서울 고양이 강아지 태양 학교 사과"),
+    ],
+)
+def test_a_code_page_is_read_and_named(write, monkeypatch, page, name, words):
+    monkeypatch.setattr(progress, "_waiting", [])
+    monkeypatch.setattr(progress, "_stream", shown := io.StringIO())
+    assert read_text(write(table_of(words).encode(page))) == table_of(words)
+    assert f"input.dat: read as {name}" in " ".join(shown.getvalue().split())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
@@ -57,16 +89,15 @@ def test_utf8_that_looks_like_something_else(write, text):
         (b"id\ncafe\n", False),
         ("id\ncafé\n".encode(), False),
         ("id\ncafé\n".encode("utf-16"), False),
-        ("id\ncafé\n".encode("cp1252"), True),
-        ("id\nпривет\n".encode("cp1251"), True),
-        ("id\ncafé\n".encode() + "café\n".encode("cp1252"), True),
+        ("input,output\ncoffee,café\n".encode("cp1252"), True),
+        ("input,output\ntea,thé\n".encode() + "coffee,café\n".encode("cp1252"), True),
     ],
 )
-def test_windows_1252_is_never_assumed_silently(write, monkeypatch, content, noticed):
+def test_a_code_page_is_never_assumed_silently(write, monkeypatch, content, noticed):
     monkeypatch.setattr(progress, "_waiting", [])
     monkeypatch.setattr(progress, "_stream", shown := io.StringIO())
     read_text(write(content))
-    assert ("input.dat: read as Windows-1252" in " ".join(shown.getvalue().split())) == noticed
+    assert ("input.dat: read as " in " ".join(shown.getvalue().split())) == noticed
 
 
 @pytest.mark.parametrize(
@@ -74,11 +105,10 @@ def test_windows_1252_is_never_assumed_silently(write, monkeypatch, content, not
     [
         (b"PK\x03\x04\x14\x00", ".xlsx"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(16), "is binary"),
-        (gzip.compress(b"id,text", mtime=0), "is binary"),
+        (gzip.compress(b"id,text", mtime=0)[:-3], "cannot be unpacked"),
         (b"%PDF-1.7\n", "is binary"),
         (bytes(range(256)), "is binary"),
         (b"id\n" + b"ab" * 100 + b"\x00\n", "line 2: holds the control character"),
-        ("id\n今日は、晴れ".encode("shift-jis"), "not in UTF-8, UTF-16, UTF-32 or Windows-1252"),
         ("id\nab".encode("utf-16")[:-1], "cut short"),
         ("id\néé".encode()[:-1], "cut short"),
     ],
@@ -110,6 +140,13 @@ def test_size_limit(write):
     os.truncate(path, MAX_FILE_BYTES + 1)
     with refused(f"the limit is {MAX_FILE_BYTES:,}"):
         read_text(path)
+
+
+def test_the_limit_holds_for_what_is_unpacked(write):
+    path = write(gzip.compress(b"a" * 500) + gzip.compress(b"b" * 500))
+    assert read_text(path, limit=1000) == "a" * 500 + "b" * 500
+    with refused("unpacks to more than 999 bytes"):
+        read_text(path, limit=999)
 
 
 def test_json_keeps_its_types():
@@ -148,6 +185,7 @@ def test_readers_import_nothing_heavy():
     code = (
         "import sys, mechkit.inputs.table, fixtures.steering.tasks;"
         "import fixtures.framing.behaviour_file, fixtures.framing.release;"
-        "print({'torch', 'chardet', 'numpy', 'pandas', 'filelock', 'urllib.request'} & set(sys.modules))"
+        "heavy = {'torch', 'chardet', 'numpy', 'pandas', 'pyarrow', 'filelock', 'urllib.request'};"
+        "print(heavy & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
