@@ -13,6 +13,7 @@ from mechkit.methods.spelling import Speller
 from mechkit.models.chat import Prompting
 from mechkit.models.checkpoint import Checkpoint, resolve
 from mechkit.models.config import load_config
+from mechkit.models.patches import patches
 from mechkit.models.shape import Shape, shape_of
 from mechkit.models.tokens import Tokens
 from mechkit.paths import as_text
@@ -86,7 +87,7 @@ class Backing:
             return self._slot.engine(self._name, lambda: self._shelf.cleanly(self._load))
         except MechkitError as error:
             # Loading it again for each claim would take minutes to say the same.
-            self._load_failure = type(error)(str(error))
+            self._load_failure = None if patches() else type(error)(str(error))
             raise
 
     @property
@@ -120,7 +121,7 @@ class Backing:
             return compute()
 
         try:
-            key = None if self._taken else self._shelf.key(kind, *inputs)
+            key = None if self._taken or patches() else self._shelf.key(kind, *inputs)
         except NoDigest:  # An edit is a user's function.
             key = None
         if key:

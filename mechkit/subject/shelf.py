@@ -12,6 +12,7 @@ from mechkit.models.checkpoint import Checkpoint
 from mechkit.models.cores import fit_threads
 from mechkit.models.devices import Placement, activation_budget
 from mechkit.models.isolation import undisturbed
+from mechkit.models.patches import patches
 from mechkit.paths import as_text
 from mechkit.store.code import code_digest
 from mechkit.store.digest import digest, library_versions
@@ -41,7 +42,9 @@ class Shelf:
         """An entry's name. Beside `parts` it covers the weights and the code that runs them."""
         stack = library_versions(), code_digest(SUBJECT_CODE), self._placement.kind, self._placement.dtype
         own_code = ["trusted"] * self._checkpoint.trusted  # It may take the place of transformers' own.
-        return f"{self._owner}/{kind}/{digest(self._checkpoint.identity, stack, parts, *own_code)}"
+        patched = patches()
+        name = f"{self._owner}/{kind}/{digest(self._checkpoint.identity, stack, parts, *own_code, *patched)}"
+        return self._store.in_this_run(name) if patched else name
 
     def record(self, key: str, kind: type[T], compute: Callable[[], T]) -> T:
         return self._store.record(key, kind, lambda: self.cleanly(compute))

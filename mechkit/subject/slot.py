@@ -8,10 +8,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from mechkit import progress
+from mechkit.errors import CheckpointError
 from mechkit.models.allocator import return_freed_memory
 from mechkit.models.checkpoint import Checkpoint
 from mechkit.models.devices import Placement
 from mechkit.models.download_ahead import download_ahead
+from mechkit.models.patches import Patch, patches
 from mechkit.models.tokens import Tokens
 
 if TYPE_CHECKING:
@@ -36,15 +38,18 @@ class Slot:
         """The name of the checkpoint whose model is loaded."""
         self._when_needed, self._before_load, self._after_unload = when_needed, before_load, after_unload
         self._engine: Engine | None = None
+        self._patches: tuple[Patch, ...] = ()
         self._gave_away = False
         self._downloads: dict[str, subprocess.Popen[bytes]] = {}
 
     def engine(self, name: str, start: Callable[[], Engine]) -> Engine:
-        if self._engine is None or self.resident != name:
+        """A patch may shape a model as it is built, so none is kept from one set of patches to another."""
+        patched = patches()
+        if self._engine is None or self.resident != name or self._patches != patched:
             self._when_needed()
             self.unload()
-            self._engine = start()
-            self.resident = name
+            self._engine = _on_the_plain_path(start, patched[0].place) if patched else start()
+            self.resident, self._patches = name, patched
             self.model_loads += 1
         return self._engine
 
@@ -90,3 +95,14 @@ class Slot:
             gc.collect()
             if self.placement.kind == "cuda":
                 torch.cuda.empty_cache()
+
+
+def _on_the_plain_path(start: Callable[[], Engine], patch: str) -> Engine:
+    """The other paths keep prefixes, and do some of the model's work themselves."""
+    from mechkit.engine.taken import Taken
+
+    progress.notice(f"{patch} is patched, so the model runs on the plain path and past the cache.")
+    try:
+        return Taken(start()).engine()
+    except CheckpointError as error:
+        raise CheckpointError(f"while {patch} is patched, {error}") from None
