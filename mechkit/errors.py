@@ -31,10 +31,11 @@ class NotApplicable(Exception):
         self.settled_by = settled_by
 
 
-def overflow() -> NumericalError:
-    return NumericalError(
-        "the model's activations are NaN or overflowed; check its weights, or pass --claims-dtype=float32"
-    )
+def overflow(dtype: object, *, edited: bool = False) -> NumericalError:
+    """Only fp16 has less range than fp32, so only there can another dtype help."""
+    cause = " in a call with edits; check their size and" if edited else "; check"
+    wider = ", or pass --claims-dtype=float32" * (str(dtype) == "torch.float16")
+    return NumericalError(f"the model's activations are NaN or overflowed{cause} its weights{wider}")
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -15,7 +15,7 @@ from mechkit.engine.edits import Variant, check_edit
 from mechkit.engine.positions import one_length
 from mechkit.engine.schedule import Indices
 from mechkit.engine.sites import UNEMBEDDED, Site, check_sites
-from mechkit.errors import InputError, MechkitError
+from mechkit.errors import InputError, MechkitError, NumericalError, overflow
 from mechkit.models.architecture import Architecture
 from mechkit.models.readout import Readout
 from mechkit.models.tokens import Ids
@@ -124,6 +124,14 @@ class Engine(ABC):
                 units[site] = layout.heads, one_length(lengths, f"the site {site}")
         for edit in edits:
             check_edit(edit, lengths, units[edit.where])
+
+    def not_finite(self, variants: Sequence[Variant]) -> NumericalError:
+        """The error for a call whose activations were not finite. Only then are its edits searched."""
+        edits = [edit for variant in variants for edit in variant]
+        for edit in edits:
+            if not edit.affine().offset.isfinite().all():
+                return NumericalError(f"{edit._title} holds NaN or infinity; look at what made its values")
+        return overflow(self.architecture.model.dtype, edited=bool(edits))
 
 
 def forced_tokens(then: Forced, prompts: int) -> NDArray[np.int64]:

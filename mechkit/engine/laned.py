@@ -20,7 +20,7 @@ from mechkit.engine.pool import PrefixPool
 from mechkit.engine.positions import is_last
 from mechkit.engine.schedule import Indices
 from mechkit.engine.sites import IN_ATTENTION, Site
-from mechkit.errors import is_out_of_memory, overflow
+from mechkit.errors import is_out_of_memory
 from mechkit.models.architecture import Architecture
 from mechkit.models.cores import fit_threads
 from mechkit.models.devices import Budget
@@ -120,7 +120,7 @@ class LanedEngine(Engine):
         needs = Needs(depth, np.array([positions]), len(sites), keep_prefix, spans, at)
         self._in_batches(lanes, work, needs)
         if not finite:
-            raise overflow()
+            raise self.not_finite(variants)
         return {
             site: results[site].flatten(1, 2).unflatten(0, (len(prompts), len(variants))) for site in sites
         }
@@ -149,7 +149,7 @@ class LanedEngine(Engine):
                 # The one read from the device in each step.
                 tokens = self.readout.greedy(going.step([self.final])[self.final]).tolist()
                 if -1 in tokens:
-                    raise overflow()
+                    raise self.not_finite(lanes.variants)
                 so_far = [(*output, token) for output, token in zip(so_far, tokens, strict=True)]
                 for number, output in zip(going.lanes.number.tolist(), so_far, strict=True):
                     outputs[number] = output

@@ -16,8 +16,9 @@ from mechkit.engine.positions import EVERY, position_in
 from mechkit.engine.schedule import Indices
 from mechkit.engine.sites import IN_ATTENTION, Site
 from mechkit.engine.watched import visiting_attention
-from mechkit.errors import is_out_of_memory, overflow
+from mechkit.errors import is_out_of_memory
 from mechkit.models.tokens import Ids
+from mechkit.models.upcast import unrounded_logits
 from mechkit.progress import track
 
 
@@ -44,7 +45,7 @@ class PlainEngine(Engine):
                 _, seen = self.forward(prompt, fed, variant, number, sites, read)
                 for site, values in lanes.items():
                     if not seen[site].isfinite().all():
-                        raise overflow()
+                        raise self.not_finite([variant])
                     values.append(reduce(seen[site]) if reduce else seen[site])
         return {site: torch.stack(lanes[site]).unflatten(0, (len(prompts), len(variants))) for site in lanes}
 
@@ -61,7 +62,7 @@ class PlainEngine(Engine):
                 logits, seen = self.forward(prompts[number], output, variant, number, [self.final])
                 token = self._likeliest(logits[-1], seen[self.final][-1:])
                 if token < 0 or not logits[-1].max().isfinite():
-                    raise overflow()
+                    raise self.not_finite([variant])
                 output += (token,)
                 if output[-1] in self.stop_tokens or (settled and settled(number, output)):
                     break
@@ -70,8 +71,9 @@ class PlainEngine(Engine):
         return [[continuation(n, v) for v in variants] for n in track(range(len(prompts)), "")]
 
     def _likeliest(self, logits: Tensor, residual: Tensor) -> int:
-        # The model's own logits are capped already, which in bf16 makes ties.
-        return int(logits.argmax() if self.architecture.ending.cap is None else self.readout.greedy(residual))
+        # A cap makes ties in the model's own logits, and in half precision its final norm rounds.
+        is_exact = self.architecture.ending.cap is None and self.architecture.model.dtype == torch.float32
+        return int(logits.argmax() if is_exact else self.readout.greedy(residual))
 
     def log_probs(
         self, prompt: Ids, then: Ids, variant: Variant, number: int, at: Sequence[int] | None = None
@@ -79,7 +81,7 @@ class PlainEngine(Engine):
         """[positions, vocabulary], from the model's own logits. A hook may have masked some with -inf."""
         logits, _ = self.forward(prompt, then, variant, number, (), at)
         if not logits.amax(-1).isfinite().all():
-            raise overflow()
+            raise self.not_finite([variant])
         return logits.float().log_softmax(-1)
 
     @torch.no_grad()
@@ -92,7 +94,7 @@ class PlainEngine(Engine):
         sites: Sequence[Site],
         at: Sequence[int] | None = None,
     ) -> tuple[Tensor, dict[Site, Tensor]]:
-        """The model's own logits [positions, vocabulary], and each site's [positions, ...].
+        """The model's own logits [positions, vocabulary], unrounded, and each site's [positions, ...].
 
         The positions are `at`, or else the last prompt token and `then`.
         """
@@ -120,7 +122,7 @@ class PlainEngine(Engine):
         )
         inside = visiting_attention(architecture, visit) if len(hooked) < len(visited) else nullcontext()
         try:
-            with visiting(architecture, hooked, visit), inside:
+            with visiting(architecture, hooked, visit), inside, unrounded_logits(architecture.model):
                 logits = architecture.model(input_ids=ids, use_cache=False, **options).logits
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):

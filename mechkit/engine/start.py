@@ -1,5 +1,6 @@
 """Qualifying a loaded model: its scores against its own logits, and each path against the plain one."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -20,15 +21,16 @@ from mechkit.engine.sites import IN_ATTENTION, Site
 from mechkit.engine.watched import visiting_attention
 from mechkit.errors import CheckpointError, MechkitError, is_out_of_memory
 from mechkit.models.architecture import Architecture, device_of
-from mechkit.models.precision import coarsest_dtype, is_close
+from mechkit.models.precision import coarsest_dtype, is_close, is_plain
 from mechkit.models.tokens import Ids
+from mechkit.models.upcast import in_fp32
 
-# Relative error after all blocks. Rounding stays far below these, and a wrong position or norm far above.
+# Relative error after all blocks. A wrong position lies far above fp32's, but may hide in the others.
 _TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.05, torch.bfloat16: 0.15}
 
 
 def start_engine(model: Any, name: str, prompt: Ids, end_token: int | None = None) -> Engine:
-    """The fastest engine that gives the plain path's numbers on `prompt`, which has at least 6 tokens."""
+    """The fastest engine that gives the plain path's numbers on `prompt`, which has at least 3 tokens."""
     if device_of(model).type == "cuda":
         use_plain_cuda_kernels()
     try:
@@ -44,13 +46,15 @@ def start_engine(model: Any, name: str, prompt: Ids, end_token: int | None = Non
         ) from None
     stop_tokens = _stop_tokens(model, end_token)
     plain = PlainEngine(architecture, stop_tokens)
-    trial = _Trial(plain, name, prompt)
-    trial.place_sites_in_attention()
+    trials = _trials(plain, name, prompt)
+    trials[0].place_sites_in_attention()
 
     reasons = []
     for start in (_fast, BatchedEngine):
         try:
-            trial.compare(candidate := start(architecture, stop_tokens))
+            candidate = start(architecture, stop_tokens)
+            for trial in trials:
+                trial.compare(candidate)
             engine: Engine = candidate
             break
         except Exception as error:
@@ -63,45 +67,69 @@ def start_engine(model: Any, name: str, prompt: Ids, end_token: int | None = Non
     return engine
 
 
+def _trials(plain: PlainEngine, name: str, prompt: Ids) -> list["_Trial"]:
+    """The sharpest first. A model that rounds more than fp32 is tried in fp32 too, if its code runs so."""
+    model = plain.architecture.model
+    own = _Trial(plain, name, prompt, upcast=False)
+    if coarsest_dtype(model, model.dtype) == torch.float32:
+        return [own]
+    try:
+        return [_Trial(plain, name, prompt, upcast=True), own]
+    except CheckpointError:
+        raise
+    except Exception:  # A kernel may take half precision only, or an upcast weight may find no room.
+        return [own]
+
+
 class _Trial:
     """Ragged prompts and a forced token, clean and edited, on the plain path."""
 
-    def __init__(self, plain: PlainEngine, name: str, prompt: Ids) -> None:
-        architecture, self._plain, self._final = plain.architecture, plain, plain.final
-        self._tolerance = _TOLERANCE[coarsest_dtype(architecture.model, architecture.model.dtype)]
-        self._prompts, self._then = [prompt[:-1], prompt[1:4]], prompt[-1:]
+    def __init__(self, plain: PlainEngine, name: str, prompt: Ids, *, upcast: bool) -> None:
+        model, self._plain, self._final = plain.architecture.model, plain, plain.final
+        self._own_tolerance = _TOLERANCE[coarsest_dtype(model, model.dtype)]
+        self._tolerance = _TOLERANCE[torch.float32] if upcast else self._own_tolerance
+        self._arithmetic = lambda: in_fp32(model) if upcast else contextlib.nullcontext()
+        self._prompts, self._then = [prompt[:-1], prompt[1:-1][:3]], prompt[-1:]
         self._variants: list[Variant] = [()]
+        self._earlier: Variant = ()
+        with self._arithmetic():
+            self._truth = self._run_plainly(name)
+
+    def _run_plainly(self, name: str) -> Tensor:
+        """[runs * 2, width]. It also makes the edits, and checks the lens."""
+        plain, architecture = self._plain, self._plain.architecture
         # Below the middle block the variants share rows, which a model that passes keys upwards cannot.
         site = Site("resid_pre", architecture.shape.layers // 2)
         is_served = site.kind in architecture.layout(site.layer).points
         own, seen = plain.forward(self._prompts[0], self._then, (), 0, [plain.final, *[site] * is_served])
         error = float(_errors(plain.readout.logits(seen[plain.final][-1:]), own[-1:]))
-        if not error <= self._tolerance:
+        # The weight of any other unembedding was found by running it, which rounds.
+        is_exact = is_plain(architecture.model.get_output_embeddings())
+        if not error <= (self._tolerance if is_exact else self._own_tolerance):
             raise CheckpointError(
                 f"{name}: self-check failed: the last layer's lens differs from the model's own logits by "
                 f"{error:.2g} of their size, so no number would be trustworthy; "
                 "use the versions in constraints.txt"
             )
-        self._earlier: Variant = ()
         if is_served:
             vector = seen[site][0].float().roll(1)
             self._variants.append([Add(site, vector, 0.5)])
             self._earlier = [Add(site, vector, at=1)]
         runs = [(ids, variant) for ids in self._prompts for variant in self._variants][1:]
         others = (plain.forward(ids, self._then, variant, 0, [plain.final])[1] for ids, variant in runs)
-        self._truth = torch.cat([each[plain.final] for each in (seen, *others)])
+        return torch.cat([each[plain.final] for each in (seen, *others)])
 
     def compare(self, engine: LanedEngine) -> None:
         final, prompts, what = self._final, self._prompts, f"the {engine.path} path"
-        self._require(
-            engine.capture(prompts, self._variants, [final], then=self._then)[final], self._truth, what
-        )
-        if engine.runs_spans:
-            ours, truth = (
-                path.capture(prompts[:1], [self._earlier], [final], then=self._then)[final]
-                for path in (engine, self._plain)
-            )
-            self._require(ours, truth, f"at an earlier token, {what}")
+        with self._arithmetic():
+            ours = engine.capture(prompts, self._variants, [final], then=self._then)[final]
+            self._require(ours, self._truth, what)
+            if engine.runs_spans:
+                ours, truth = (
+                    path.capture(prompts[:1], [self._earlier], [final], then=self._then)[final]
+                    for path in (engine, self._plain)
+                )
+                self._require(ours, truth, f"at an earlier token, {what}")
 
     def place_sites_in_attention(self) -> None:
         """Measure their widths, or refuse them, by a pass with attention written out."""
@@ -116,7 +144,7 @@ class _Trial:
 
         reason = "its attention is not transformers' shared one"
         try:
-            with visiting_attention(architecture, note):
+            with self._arithmetic(), visiting_attention(architecture, note):
                 _, seen = self._plain.forward(ids, self._then, (), 0, [self._final], range(tokens))
             self._require(seen[self._final][-2:], self._truth[:2], "attention written out")
         except Exception as error:

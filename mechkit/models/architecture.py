@@ -45,7 +45,7 @@ class Architecture:
         with flow.watching(model), head.register_forward_hook(lambda _, __, raw: with_probes(raw)):
             logits = model(input_ids=ids, use_cache=False).logits
         if not logits[0, -1].max().isfinite():
-            raise overflow()
+            raise overflow(model.dtype)
         calls = {call.module: call for call in flow.calls}
         stacks = [
             path

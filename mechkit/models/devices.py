@@ -30,6 +30,7 @@ class Placement:
     dtype: str
     note: str | None = field(default=None, compare=False)
     """Why a GPU that is there is not used."""
+    dtype_is_default: bool = field(default=False, compare=False)
 
     @property
     def kind(self) -> str:
@@ -52,11 +53,12 @@ def choose_placement(device: str | None = None, dtype: str | None = None) -> Pla
         raise InputError("device mps was asked for, but torch cannot use it here; use cpu")
     if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= gpu_count():
         raise InputError(f"device {device} was asked for, but torch sees {gpu_count()} GPUs; use cpu")
+    is_default = dtype is None
     dtype = dtype or ("bfloat16" if device.startswith("cuda") else "float32")
     dtype = _DTYPES.get(dtype, dtype)
     if dtype not in _DTYPES.values():
         raise InputError(f"unknown dtype {dtype!r}; use {', '.join(_DTYPES.values())}")
-    return Placement(device, dtype, note)
+    return Placement(device, dtype, note, is_default)
 
 
 def gpu_count() -> int:

@@ -19,6 +19,7 @@ from torch.nn import functional
 from transformers.activations import NewGELUActivation
 
 from mechkit.models.precision import as_linear, is_plain
+from mechkit.models.upcast import HALF, upcast_linear
 
 # Below this, oneDNN's set-up costs more than it saves.
 _SMALLEST_WEIGHT = 2**16
@@ -29,7 +30,7 @@ _USES_BEFORE_COPYING = 32
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`torch.nn.functional.linear`: [..., inputs] by [outputs, inputs]."""
+    """`torch.nn.functional.linear`: [..., inputs] by [outputs, inputs]. Inputs in fp32 give fp32."""
     return Product(weight, bias)(x)
 
 
@@ -51,6 +52,8 @@ class Product:
         self._uses = self._copied_version = 0
 
     def __call__(self, x: Tensor) -> Tensor:
+        if x.dtype == torch.float32 and self._weight.dtype in HALF:
+            return upcast_linear(x, self._weight, self._bias)
         if x.requires_grad or not x.numel() or not self._suits_onednn:
             return functional.linear(x, self._weight, self._bias)
         self._uses += 1

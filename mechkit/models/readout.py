@@ -1,5 +1,6 @@
 """From a residual to logits, as the model itself does it: final norm, unembedding, soft-cap.
 
+All of it is in fp32, also where the weights are not: in bf16, logits near 800 lie 4 apart.
 Tokens are ranked before the scale and the cap. These keep the order, but round distinct logits into ties.
 """
 
@@ -70,8 +71,7 @@ class Readout:
 
     def logits(self, residual: Tensor) -> Tensor:
         """[rows, width] to [rows, vocabulary], in fp32. The methods below keep no such tensor."""
-        normed = self.normed(residual).to(self._weight.dtype)
-        return self._finish(linear(normed, self._weight, self._bias).float())
+        return self._finish(linear(self.normed(residual), self._weight, self._bias))
 
     def top(self, residual: Tensor, k: int) -> Tensor:
         """[..., width] to the ids [..., k] of the likeliest tokens."""
@@ -131,7 +131,7 @@ class Readout:
 
     def _ranked(self, residual: Tensor, k: int, whole: Callable[[Tensor], Tensor]) -> Tensor:
         """[rows, width] to the likeliest ids [rows, k]: by the shortlist, or `whole` of the normed rows."""
-        normed = self.normed(residual).detach().to(self._weight.dtype)
+        normed = self.normed(residual).detach()
         if not shortlist.pays(self._weight, len(normed), k):
             return whole(normed)
         self._shortlist = listed = self._shortlist or shortlist.Shortlist(self._weight, self._bias, normed)
@@ -149,16 +149,16 @@ class Readout:
 
     def _rivals_ahead(self, residual: Tensor, targets: Tensor) -> Tensor:
         """[rows]: how many of the rivals clearly beat all of a row's `targets` [rows, answers]."""
-        normed = self.normed(residual).to(self._weight.dtype)
+        normed = self.normed(residual)
         own = (self._weight[targets].float() * normed[:, None]).sum(-1)
         own = own if self._bias is None else own + self._bias[targets]
         best = own.masked_fill(targets < 0, -torch.inf).amax(-1, keepdim=True)
         # Well above rounding, so that a close call is left to the whole vocabulary.
-        bar = best + max(1e-3, 2 * torch.finfo(normed.dtype).eps) * (1 + best.abs())
+        bar = best + 1e-3 * (1 + best.abs())
         rivals = slice(self.vocabulary // _TOKENS_PER_RIVAL)
         theirs = linear(normed, self._weight[rivals], None if self._bias is None else self._bias[rivals])
         # Summing numbers is vectorised on a CPU, and counting truths is not.
-        return theirs.float().gt_(bar).sum(-1)
+        return theirs.gt_(bar).sum(-1)
 
     def _finish(self, logits: Tensor) -> Tensor:
         if self._scale != 1:

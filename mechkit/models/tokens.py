@@ -14,6 +14,8 @@ Ids = tuple[int, ...]
 
 _VOCABULARY_FILES = ("tokenizer.json", "tekken.json", "*vocab*", "*.model", "*.model.v*", "*.tiktoken")
 _ANCHOR = "Answer:"
+_SAMPLE = "The quick brown fox jumps over the lazy dog, and then it"
+_SHORTEST_SAMPLE, _VARIED_SAMPLE = 3, 6
 # A sweep asks for its many short prompts again and again.
 _SHORT_TEXT = 128
 
@@ -93,8 +95,19 @@ class Tokens:
     def raw(self, text: str, *, bos: bool = False) -> Ids:
         """`text` as it stands, after BOS if that is asked for and the tokenizer has one."""
         self._refuse_control_tokens(text)
-        start = (self.tokenizer.bos_token_id,) if bos and self.tokenizer.bos_token_id is not None else ()
-        return self._fitting(start + self._encode(text), text)
+        return self._fitting(self._start(bos) + self._encode(text), text)
+
+    def sample(self, vocabulary: int) -> Ids:
+        """A prompt for the checks on load, within the model's `vocabulary` and context."""
+        if self._context is not None and self._context < _SHORTEST_SAMPLE:
+            raise CheckpointError(
+                f"{self._name}: its context holds {self._context} tokens, and checking a model takes "
+                f"{_SHORTEST_SAMPLE}"
+            )
+        ids = [token for token in self._start(bos=True) + self._encode(_SAMPLE) if token < vocabulary]
+        if len(set(ids)) < _VARIED_SAMPLE:  # It has no tokens for English, as one for DNA has not.
+            ids = [(vocabulary // 2 + n) % vocabulary for n in range(2 * _VARIED_SAMPLE)]
+        return tuple(ids[: self._context])
 
     def chat(self, text: str) -> Ids:
         """`text` as one user turn, ending where the answer begins, with thinking off and a fixed date."""
@@ -124,6 +137,9 @@ class Tokens:
     def texts(self) -> list[str]:
         """Each token decoded alone."""
         return self.decode([[token] for token in self.tokenizer.get_vocab().values()])
+
+    def _start(self, bos: bool) -> Ids:
+        return (self.tokenizer.bos_token_id,) if bos and self.tokenizer.bos_token_id is not None else ()
 
     def _encode(self, text: str) -> Ids:
         return self._remembered(text) if len(text) < _SHORT_TEXT else self._tokenise(text)

@@ -15,6 +15,7 @@ from mechkit.models.checkpoint import Checkpoint, resolve
 from mechkit.models.config import load_config
 from mechkit.models.patches import patches
 from mechkit.models.shape import Shape, shape_of
+from mechkit.models.stored import Stored
 from mechkit.models.tokens import Tokens
 from mechkit.paths import as_text
 from mechkit.store.digest import NoDigest
@@ -42,7 +43,11 @@ class Backing:
 
     @functools.cached_property
     def _shelf(self) -> Shelf:
-        return Shelf(self._checkpoint, self._store, self._slot.placement)
+        shelf = Shelf(self._checkpoint, self._store, self._slot.placement)
+        # A run that named its dtype may have filled the cache, and then no load would refuse the export.
+        if stored := self._stored(shelf):
+            self._refuse_overflow(stored)
+        return shelf
 
     @functools.cached_property
     def _shape(self) -> Shape:
@@ -78,6 +83,16 @@ class Backing:
         return self._abilities.path if self._store.has(self._shelf.key("abilities")) else None
 
     @property
+    def _stored_dtype(self) -> str | None:
+        """That of the weights' files. Like `_engine_path`, it is None until the model has run."""
+        stored = self._stored(self._shelf)
+        return stored.dtype if stored else None
+
+    def _stored(self, shelf: Shelf) -> Stored | None:
+        key = shelf.key("stored")
+        return shelf.record(key, Stored, lambda: Stored(None)) if self._store.has(key) else None
+
+    @property
     def _engine(self) -> Engine:
         if self._taken:
             return self._taken.engine()
@@ -104,7 +119,15 @@ class Backing:
         return self._engine.readout
 
     def _load(self) -> Engine:
-        return self._slot.load(self._checkpoint, self._tokens)
+        checkpoint, prompt = self._checkpoint, self._tokens.sample(self._shape.vocabulary)
+        engine = self._slot.load(checkpoint, prompt, self._tokens.tokenizer.eos_token_id)
+        read = functools.partial(Stored.of, checkpoint.weights, engine.architecture.model, prompt)
+        self._refuse_overflow(self._shelf.record(self._shelf.key("stored"), Stored, read))
+        return engine
+
+    def _refuse_overflow(self, stored: Stored) -> None:
+        if self._slot.placement.dtype_is_default:
+            stored.refuse_overflow(self._checkpoint.weights.name)
 
     @contextlib.contextmanager
     def _lent(self) -> Iterator[None]:

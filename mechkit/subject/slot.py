@@ -14,12 +14,10 @@ from mechkit.models.checkpoint import Checkpoint
 from mechkit.models.devices import Placement
 from mechkit.models.download_ahead import download_ahead
 from mechkit.models.patches import Patch, patches
-from mechkit.models.tokens import Tokens
+from mechkit.models.tokens import Ids
 
 if TYPE_CHECKING:
     from mechkit.engine.interface import Engine
-
-_CHECK_PROMPT = "The quick brown fox jumps over the lazy dog, and then it"
 
 
 class Slot:
@@ -53,11 +51,12 @@ class Slot:
             self.model_loads += 1
         return self._engine
 
-    def load(self, checkpoint: Checkpoint, tokens: Tokens) -> Engine:
+    def load(self, checkpoint: Checkpoint, prompt: Ids, end_token: int | None) -> Engine:
+        """`prompt` is for the checks."""
         from mechkit.engine.start import start_engine
         from mechkit.models.loading import leave_the_files, load_model
 
-        prompt, weights = tokens.raw(_CHECK_PROMPT, bos=True), checkpoint.weights
+        weights = checkpoint.weights
         download = self._downloads.get(weights.identity)
         if download and download.poll() is None:
             progress.notice(f"{checkpoint.name}: waiting for its download, which began in the background.")
@@ -70,7 +69,7 @@ class Slot:
         model = load_model(checkpoint, self.placement)
         if checkpoint.contents or weights.contents:
             leave_the_files(model)
-        return start_engine(model, checkpoint.name, prompt, tokens.tokenizer.eos_token_id)
+        return start_engine(model, checkpoint.name, prompt, end_token)
 
     def download_ahead(self, checkpoint: Checkpoint) -> bool:
         """Start to fetch the weights if they are missing, and say whether that has begun now."""

@@ -334,6 +334,8 @@ class Subject(Backing):
         )
         if tuple(direction.shape) not in ((self.shape.width,), (len(ids), self.shape.width)):
             raise InputError(f"direction is {list(direction.shape)}; expected [width] or [prompts, width]")
+        if not direction.isfinite().all():
+            raise InputError("direction holds NaN or infinity; look at what made it")
         at, post_norm = as_at(at, "at"), bool(post_norm)
 
         def compute() -> dict[str, Tensor]:

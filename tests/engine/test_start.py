@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from mechkit.engine import branches
 from mechkit.engine.batched import BatchedEngine
@@ -40,6 +41,11 @@ def without(field):
     return branches, "attend_to_prefix_and_self", lambda x, *rest: attend(x._replace(**{field: None}), *rest)
 
 
+def attention_off_by(share):
+    attend = branches.attend_to_prefix_and_self
+    return branches, "attend_to_prefix_and_self", lambda *given: attend(*given) + share
+
+
 def positions_doubled():
     embed = BlockCalls.embed
     return BlockCalls, "embed", lambda self, tokens, positions: embed(self, tokens, 2 * positions)
@@ -57,14 +63,46 @@ def test_scores_that_are_not_the_models_own_are_refused(engine_of, monkeypatch, 
         start_engine(model, "tiny", prompt(9))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 @pytest.mark.parametrize(
-    "sabotage", [without("cap"), without("window"), positions_doubled()], ids=["cap", "window", "positions"]
+    "sabotage",
+    [without("cap"), without("window"), positions_doubled(), attention_off_by(0.02)],
+    ids=["cap", "window", "positions", "faint"],
 )
-def test_a_fast_path_that_differs_from_the_plain_one_is_not_taken(engine_of, monkeypatch, sabotage):
-    model = engine_of("gemma2").architecture.model
+def test_a_fast_path_that_differs_from_the_plain_one_is_not_taken(folder_of, monkeypatch, sabotage, dtype):
+    model = load(folder_of("gemma2"), dtype)
     monkeypatch.setattr(*sabotage)
     path = start_engine(model, "tiny", prompt(9)).abilities.path
     assert path.startswith("batched, as the fast path differs from the plain one by ")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_faint_positions_that_a_path_numbers_wrongly_rule_it_out(dtype):
+    """RoBERTa counts them from its padding token on, and the batched path from 0."""
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = AutoConfig.for_model("roberta", is_decoder=True, vocab_size=258, **sizes)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
+    model.roberta.embeddings.position_embeddings.weight *= 0.05
+    path = start_engine(model.to(dtype), "tiny", prompt(9)).abilities.path
+    assert path.startswith("plain")
+    assert "the batched path differs" in path
+
+
+def test_in_bf16_a_lens_that_is_slightly_off_is_refused(folder_of, monkeypatch):
+    monkeypatch.setattr(Readout, "_finish", lambda self, x: 1.02 * x)
+    with pytest.raises(CheckpointError, match="self-check failed"):
+        start(folder_of("llama"), dtype="bfloat16")
+
+
+def test_code_that_runs_in_half_precision_only_is_checked_in_that(folder_of):
+    def kernel(_, args):
+        assert args[0].dtype == torch.bfloat16
+
+    model = load(folder_of("llama"), "bfloat16")
+    model.model.layers[1].mlp.register_forward_pre_hook(kernel)
+    assert start_engine(model, "tiny", prompt(9)).abilities.path == "fast"
 
 
 def test_an_attention_argument_that_mechkit_does_not_know_rules_out_the_fast_path(folder_of):
@@ -116,7 +154,7 @@ def test_a_site_that_fails_its_sum_is_refused_by_name_and_the_others_serve(
 def test_a_nan_weight_fails_at_the_start(tmp_path):
     weights = save_tiny("llama", tmp_path) / "model.safetensors"
     edit_weights(weights, lambda w: w["model.layers.1.mlp.up_proj.weight"][0].fill_(torch.nan))
-    with pytest.raises(NumericalError):
+    with pytest.raises(NumericalError, match=r"check its weights$"):
         start(tmp_path)
 
 
@@ -131,12 +169,18 @@ def test_weights_that_overflow_fp16_fail_in_fp16_only(tmp_path):
         start(tmp_path, dtype="float16")
 
 
-@pytest.mark.parametrize(("dtype", "scale"), [("float32", torch.nan), ("float16", 1e6)])
-def test_a_variant_that_is_not_finite_is_an_error_on_every_path(folder_of, dtype, scale):
+@pytest.mark.parametrize(
+    ("dtype", "scale", "cause"),
+    [
+        ("float32", torch.nan, r"^Add at resid_post\.1 holds NaN or infinity; look at what made its values$"),
+        ("float16", 1e6, "in a call with edits; check their size and its weights, or pass --claims-dtype"),
+    ],
+)
+def test_a_variant_that_is_not_finite_is_an_error_on_every_path(folder_of, dtype, scale, cause):
     fast = start(folder_of("llama"), dtype=dtype)
     variants = [(), [Add("resid_post.1", noise(32), scale)]]
     for engine in (fast, BatchedEngine(fast.architecture), plain_twin(fast)):
-        with pytest.raises(NumericalError):
+        with pytest.raises(NumericalError, match=cause):
             engine.generate(PROMPTS, variants, 2)
-        with pytest.raises(NumericalError):  # Token ids would hide it.
+        with pytest.raises(NumericalError, match=cause):  # Token ids would hide it.
             engine.capture(PROMPTS, variants, [fast.final], reduce=lambda x: fast.readout.top(x, 2))

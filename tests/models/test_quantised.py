@@ -7,8 +7,10 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
+from mechkit.engine import branches
 from mechkit.models.loading import leave_the_files
 from mechkit.models.quantised import import_bitsandbytes
+from tests.engine.helpers import start
 from tests.models.helpers import edit_json, edit_weights, load, refusal
 from tests.subject.helpers import close, subject_of
 from tests.tiny import save_tiny, tiny_tokenizer
@@ -44,6 +46,14 @@ def test_bitsandbytes_loads_without_trust(quantised):
     model = load(quantised)
     assert not model.model.layers[0].mlp.up_proj.weight.is_floating_point()
     close(model(IDS).logits, reference(quantised)(IDS).logits)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_check_on_load_is_as_sharp_as_on_plain_weights(quantised, monkeypatch, dtype):
+    assert start(quantised, dtype=dtype).path == "fast"
+    attend = branches.attend_to_prefix_and_self
+    monkeypatch.setattr(branches, "attend_to_prefix_and_self", lambda *given: 1.02 * attend(*given))
+    assert start(quantised, dtype=dtype).path == "batched"
 
 
 def test_head_projections_are_those_of_independent_hooks(quantised, tmp_path):

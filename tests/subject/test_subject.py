@@ -318,3 +318,10 @@ def test_a_basis_may_be_rounded_to_bf16_but_no_further_off(rank, width):
         assert ProjectOut(SITE, basis).basis is basis
     with pytest.raises(InputError, match="not orthonormal"):
         ProjectOut(SITE, 1.02 * basis if rank == 1 else (drawn / drawn.norm(dim=0)).T)
+
+
+@pytest.mark.parametrize("context", [3, 8])
+def test_a_context_shorter_than_the_prompt_of_the_checks_is_no_fault(tmp_path, context):
+    folder, ids = save_tiny("gpt2", tmp_path / "model", max_position_embeddings=context), (20, 21, 22)
+    own = plain_model(folder)(torch.tensor([ids])).logits[0, -1]
+    close(subject_of(folder, tmp_path / "cache").logit_gaps([ids], [([5], [6])])[0, 0], own[5] - own[6])

@@ -1,0 +1,75 @@
+"""The dtype in which a checkpoint's weights were saved, and whether the model can run in it."""
+
+import contextlib
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from mechkit.errors import CheckpointError
+from mechkit.models.checkpoint import Checkpoint, read_config
+from mechkit.models.tokens import Ids
+
+_FLOATS = {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
+_LARGEST_IN_FP16 = 65_504
+
+
+@dataclass(frozen=True)
+class Stored:
+    dtype: str | None
+    overflow: str | None = None
+    """Of an export in fp16, the first activation that it cannot hold."""
+
+    @classmethod
+    def of(cls, weights: Checkpoint, model: Any, prompt: Ids) -> "Stored":
+        dtype = _dtype_of(weights)
+        return cls(dtype, _beyond_fp16(model, prompt) if dtype == "float16" else None)
+
+    def refuse_overflow(self, name: str) -> None:
+        if self.overflow:
+            raise CheckpointError(
+                f"{name}: this export in float16 overflows that dtype ({self.overflow}, and float16 ends at "
+                f"{_LARGEST_IN_FP16:,}); export it in bfloat16, or pass --claims-dtype=float32 to measure "
+                "its weights all the same"
+            )
+
+
+def _dtype_of(weights: Checkpoint) -> str | None:
+    """That of most numbers in its files. config.json may be out of date, and speaks only for pickled ones."""
+    from safetensors import safe_open
+
+    folder, numbers = weights.fetch_weights(), Counter[str]()
+    for pattern in weights.weight_patterns():
+        for path in (path for path in folder.glob(pattern) if path.suffix == ".safetensors"):
+            with safe_open(path, "pt") as file:
+                for tensor in map(file.get_slice, file.keys()):
+                    if dtype := _FLOATS.get(tensor.get_dtype()):
+                        numbers[dtype] += math.prod(tensor.get_shape())
+    if numbers:
+        return numbers.most_common(1)[0][0]
+    config = read_config(folder / "config.json")
+    stated = config.get("dtype", config.get("torch_dtype"))
+    return stated if stated in _FLOATS.values() else None
+
+
+def _beyond_fp16(model: Any, prompt: Ids) -> str | None:
+    """Among all that the modules are given and make, on `prompt`."""
+    import torch
+
+    from mechkit.models.architecture import device_of
+
+    paths, found = {module: path for path, module in model.named_modules()}, []
+
+    def note(module: Any, args: Any, output: Any) -> None:
+        for x in (*args[:1], *(output[:1] if isinstance(output, tuple) else [output])):
+            if isinstance(x, torch.Tensor) and x.is_floating_point() and x.numel():
+                # A mask rules things out with the lowest number that its dtype has.
+                size = float(x.where(x > torch.finfo(x.dtype).min, 0).abs().max())
+                if size > _LARGEST_IN_FP16:
+                    found.append(f"an activation of {paths[module]} reaches {size:,.0f}")
+
+    with contextlib.ExitStack() as stack, torch.no_grad():
+        for module in paths:
+            stack.enter_context(module.register_forward_hook(note))
+        model(input_ids=torch.tensor([prompt], device=device_of(model)), use_cache=False)
+    return found[0] if found else None
