@@ -36,7 +36,7 @@ def job_for(harness: Harness) -> Job:
     return Job(
         model=model,
         prompt=list(tokens.raw(text)[:count]),
-        answers=[tokens.continuation(word)[0] for word in (" Yes", " No")],
+        answers=[tokens.answer(word)[0] for word in (" Yes", " No")],
         layers=[n * config.num_hidden_layers // count for n in range(count)],
         width=config.hidden_size,
         chosen=list(range(count)),

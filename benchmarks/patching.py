@@ -65,7 +65,7 @@ def _job(harness: Harness, kind: str) -> Job:
         kind=kind,
         clean=clean,
         corrupt=[list(tokens.raw(_TEMPLATE.format(*others))) for _, _, *others in drawn],
-        answers=[[tokens.continuation(f" {name}")[0] for name in own[:2]] for own in drawn],
+        answers=[[tokens.answer(f" {name}")[0] for name in own[:2]] for own in drawn],
         heads=config.num_attention_heads,
         cells=list(map(list, itertools.product(range(config.num_hidden_layers), range(each_layer)))),
     )

@@ -1,15 +1,23 @@
 """Whether a generated text holds an answer."""
 
-import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
+
+_MARK = r"[\p{M}\u200c\u200d]"
+# Chinese, Japanese, Thai and their like write no spaces, so there a word may end at any character.
+_LETTER = r"[[\p{L}\p{N}]--[\p{Line_Break=ID}\p{Line_Break=CJ}\p{Line_Break=SA}\p{Han}\p{Katakana}]]"
+_BOUNDARY = rf"(?-i:(?!(?<={_LETTER}{_MARK}*){_LETTER}))"
 
 
 @dataclass(frozen=True)
 class Expected:
+    """Any of `answers` will do. With `whole_word` off, one inside a longer word counts too."""
+
     answers: tuple[str, ...]
     case_sensitive: bool = False
-    whole_word: bool = False
+    whole_word: bool = True
 
     def found_in(self, text: str) -> bool:
         return self._pattern.search(text) is not None
@@ -23,7 +31,15 @@ class Expected:
         return any(match.end() < len(complete) for match in self._pattern.finditer(complete))
 
     @cached_property
-    def _pattern(self) -> re.Pattern[str]:
-        either = "|".join(map(re.escape, self.answers))
-        pattern = rf"(?<!\w)(?:{either})(?!\w)" if self.whole_word else either
-        return re.compile(pattern, 0 if self.case_sensitive else re.IGNORECASE)
+    def _pattern(self) -> Any:
+        return pattern_of(self.answers, whole_word=self.whole_word, case_sensitive=self.case_sensitive)
+
+
+def pattern_of(texts: Iterable[str], *, whole_word: bool, case_sensitive: bool = True) -> Any:
+    """A compiled pattern for any of `texts`."""
+    import regex  # type: ignore[import-untyped]  # `re` knows neither scripts nor marks.
+
+    either = "|".join(map(regex.escape, texts))
+    pattern = rf"{_BOUNDARY}(?:{either})(?!{_MARK}){_BOUNDARY}" if whole_word else either
+    # Not the full folding, in which ß is ss: `Speller` counts on one character for one.
+    return regex.compile(pattern if case_sensitive else f"(?i-f){pattern}", regex.VERSION1)

@@ -15,8 +15,8 @@ def is_close(ours: Tensor, theirs: Tensor, dtype: torch.dtype, *, size: Tensor |
 
 def coarsest_dtype(module: nn.Module, dtype: torch.dtype) -> torch.dtype:
     """What `module` rounds like when run in `dtype`. Quantised layers round their inputs too."""
-    is_quantised = any(not weight.is_floating_point() for weight in module.parameters())
-    return torch.bfloat16 if is_quantised else dtype
+    own = {weight.dtype if weight.is_floating_point() else torch.bfloat16 for weight in module.parameters()}
+    return max([dtype, *own], key=lambda each: torch.finfo(each).eps)
 
 
 def is_norm(module: nn.Module) -> bool:

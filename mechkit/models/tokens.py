@@ -1,6 +1,7 @@
 """From text to token ids: chat prompts, BOS, and answers as they tokenise in context."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,13 +22,14 @@ _SHORT_TEXT = 128
 
 
 class Tokens:
-    """A checkpoint's tokenizer. It adds no special token unless asked to, and never truncates."""
+    """A checkpoint's tokenizer. It adds no token after a text, and never truncates."""
 
     def __init__(self, tokenizer: Any, name: str, context: int | None) -> None:
         self.tokenizer = tokenizer
         self._name = name
         self._context = context
         self._remembered = functools.lru_cache(2**16)(self._tokenise)
+        self._unknown = tokenizer.unk_token_id
         added = tokenizer.added_tokens_decoder.values()
         # Gemma marks its turn tokens as ordinary ones, so the template's own markers count as well.
         template = str(tokenizer.chat_template or "")
@@ -36,7 +38,7 @@ class Tokens:
             for token in added
             if token.special or (token.content.startswith(("<", "[")) and token.content in template)
         }
-        self._control = sorted(markers.union(tokenizer.all_special_tokens))
+        self.control_tokens = sorted(markers.union(tokenizer.all_special_tokens))
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, context: int | None) -> "Tokens":
@@ -92,10 +94,11 @@ class Tokens:
         added = set(self.tokenizer.added_tokens_decoder)
         return digest({token: i for token, i in self.tokenizer.get_vocab().items() if i not in added})
 
-    def raw(self, text: str, *, bos: bool = False) -> Ids:
-        """`text` as it stands, after BOS if that is asked for and the tokenizer has one."""
+    def raw(self, text: str, *, bos: bool | None = None) -> Ids:
+        """`text` as it stands, after the start tokens that `Subject.encode` describes."""
         self._refuse_control_tokens(text)
-        return self._fitting(self._start(bos) + self._encode(text), text)
+        ids = self._encode(text)
+        return self._fitting(self._start(bos) + ids if ids or bos else (), text)
 
     def sample(self, vocabulary: int) -> Ids:
         """A prompt for the checks on load, within the model's `vocabulary` and context."""
@@ -114,21 +117,49 @@ class Tokens:
         self._refuse_control_tokens(text)
         return self._fitting(self._encode(self._chat.prompt(text)), text)
 
-    def continuation(self, text: str, *, after: str = _ANCHOR) -> Ids:
-        """The tokens that `text` adds to `after`. Tokenised alone, it could gain or lose a space."""
-        if not text.strip():
-            raise InputError(f"the answer {text!r} is empty; give it at least one visible character")
-        before, joined = self._encode(after), self._encode(after + text)
-        if joined[: len(before)] != before or joined == before:
-            raise InputError(
-                f"{self._name} merges the answer {text!r} with the end of {after[-40:]!r}; "
-                "end the prompt with a word or a punctuation mark, and no space"
-            )
-        return joined[len(before) :]
+    def answers(self, texts: Sequence[str], *, after: str) -> list[Ids]:
+        """The tokens that each text adds to `after`. Tokenised alone, it could gain or lose a space."""
+        before, found = self._encode(after), []
+        for text in texts:
+            joined = self._encode(after + text)
+            if joined == before:
+                raise InputError(f"the answer {text!r} is empty, or {self._name} has no token for it")
+            if joined[: len(before)] != before:
+                cure = (
+                    "move the prompt's last space to the start of the answer"
+                    if after.endswith(" ")
+                    else "end the prompt where a token ends, or give the answer as token ids"
+                )
+                raise InputError(
+                    f"{self._name} merges the answer {text!r} with the end of {after[-40:]!r}; {cure}"
+                )
+            found.append(joined[len(before) :])
+        return found
 
-    def bare(self, text: str) -> Ids:
-        """The tokens of `text` at the start of a line."""
-        return self.continuation(text, after=f"{_ANCHOR}\n")
+    def answer(self, text: str) -> Ids:
+        """Without a prompt: after a word if `text` begins with white space, and else at a line's start."""
+        if text.startswith(" "):
+            after = _ANCHOR
+        elif text[:1].isspace():
+            after = _ANCHOR.removesuffix(":")  # Many vocabularies join a colon and a line break.
+        else:
+            after = _ANCHOR + self._line_break
+        return self.answers([text], after=after)[0]
+
+    def loses(self, text: str, ids: Ids) -> bool:
+        """Whether `ids` have the unknown token for a part of `text`."""
+        return self._unknown in ids and str(self.tokenizer.unk_token) not in text
+
+    def fewest_tokens(self, text: str) -> int:
+        """How many spell `text`, with or without a space before it."""
+        line = _ANCHOR + self._line_break
+        spaced = len(self._encode(f"{_ANCHOR} {text}")) - len(self._encode(_ANCHOR))
+        return min(spaced, len(self._encode(line + text)) - len(self._encode(line)))
+
+    def continuations(self, sequences: Sequence[Sequence[int]]) -> list[str]:
+        """Generated tokens as text. Decoded alone, they would lose a first space, as a text's start does."""
+        ids, length = self._lead
+        return [text[length:] for text in self.decode([[*ids, *own] for own in sequences])]
 
     def decode(self, sequences: Sequence[Sequence[int]], *, special: bool = False) -> list[str]:
         options = {"skip_special_tokens": not special, "clean_up_tokenization_spaces": False}
@@ -138,8 +169,36 @@ class Tokens:
         """Each token decoded alone."""
         return self.decode([[token] for token in self.tokenizer.get_vocab().values()])
 
-    def _start(self, bos: bool) -> Ids:
-        return (self.tokenizer.bos_token_id,) if bos and self.tokenizer.bos_token_id is not None else ()
+    def _start(self, bos: bool | None) -> Ids:
+        if bos is None:
+            return self._own_start
+        named = () if self.tokenizer.bos_token_id is None else (self.tokenizer.bos_token_id,)
+        return (self._own_start or named) if bos else ()
+
+    @functools.cached_property
+    def _own_start(self) -> Ids:
+        """What the tokenizer puts before a text. It may be no BOS, or several tokens."""
+        encoded = self.tokenizer(self._ordinary_text, return_special_tokens_mask=True, verbose=False)
+        added = len(list(itertools.takewhile(bool, encoded["special_tokens_mask"])))
+        return tuple(encoded["input_ids"][:added])
+
+    @functools.cached_property
+    def _ordinary_text(self) -> str:
+        """One that the tokenizer can write, though it may have no token for English."""
+        texts = (self.decode([[token]])[0] for token in range(len(self.tokenizer)))
+        readable = (text for text in itertools.chain("a", texts) if text.isalnum())
+        return next((text for text in readable if self.decode([self._encode(text)])[0].strip()), "")
+
+    @functools.cached_property
+    def _lead(self) -> tuple[Ids, int]:
+        """Some tokens to decode before others, and the length of their text."""
+        ids = self._encode(self._ordinary_text)
+        return ids, len(self.decode([ids])[0])
+
+    @functools.cached_property
+    def _line_break(self) -> str:
+        """Empty where the tokenizer would make a space of it."""
+        return "" if self._encode(f"{_ANCHOR}\nA") == self._encode(f"{_ANCHOR} A") else "\n"
 
     def _encode(self, text: str) -> Ids:
         return self._remembered(text) if len(text) < _SHORT_TEXT else self._tokenise(text)
@@ -152,7 +211,7 @@ class Tokens:
         return Chat(self.tokenizer, self._name)
 
     def _refuse_control_tokens(self, text: str) -> None:
-        for token in self._control:
+        for token in self.control_tokens:
             if token in text:
                 raise InputError(f"a text holds {token}, a control token of {self._name}; remove it")
 

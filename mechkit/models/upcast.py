@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
@@ -88,7 +89,7 @@ def in_fp32(model: nn.Module) -> Iterator[None]:
             for layer in model.modules():
                 if type(layer).__name__ == "Linear8bitLt":  # It would round its input to 8 bits.
                     stack.enter_context(_computed_by(layer, functools.partial(_dequantised, layer)))
-            with _Upcasting():
+            with _Upcasting(), _UpcastingConvolutions():
                 yield
     finally:
         # Some modules cast what they hold to the dtype of their input.
@@ -109,6 +110,15 @@ class _Upcasting(TorchDispatchMode):
             return _upcast(operation(*args, **kwargs))
         written = int(operation._schema.is_mutable)
         return operation(*args[:written], *tree_map(_upcast, args[written:]), **tree_map(_upcast, kwargs))
+
+
+class _UpcastingConvolutions(TorchFunctionMode):
+    """A convolution compares its operands' dtypes before `_Upcasting` sees them."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.conv1d:
+            args, kwargs = tree_map(_upcast, (args, kwargs))
+        return function(*args, **kwargs or {})
 
 
 def _upcast(value: Any) -> Any:

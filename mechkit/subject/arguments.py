@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from mechkit.engine.edits import Variant
 
 Text = str | Sequence[int]
-"""Raw text, with no special token added, or token ids."""
+"""Raw text, which as a prompt begins as its tokenizer begins it, or token ids."""
 
 
 def as_variant(edits: Variant) -> Variant:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,7 +15,6 @@ from mechkit.models.shape import Shape, shape_of
 from mechkit.models.tokens import Ids
 from mechkit.subject.arguments import (
     Text,
-    as_answers,
     as_index,
     as_length,
     as_list,
@@ -100,16 +100,20 @@ class Subject(Backing):
     def pad_token(self) -> int:
         return self._tokens.pad_id
 
-    def encode(self, text: str, *, chat: bool = False, bos: bool = False) -> Ids:
-        """Token ids of `text`: as one user turn of the chat template, or raw, after BOS if asked."""
+    def encode(self, text: str, *, chat: bool = False, bos: bool | None = None) -> Ids:
+        """Token ids of `text`: as one user turn of the chat template, or raw.
+
+        Raw text begins as the tokenizer begins it. `bos=False` leaves that out, and `bos=True` puts BOS
+        first where the tokenizer has one but would add nothing.
+        """
         return self._tokens.chat(text) if chat else self._tokens.raw(text, bos=bos)
 
     def encode_answer(self, answer: str, *, after: str | None = None) -> Ids:
         """The tokens that `answer` adds to a prompt. By default that ends in a word if `answer` begins with
-        a space, and else in a line break."""
-        if after is not None:
-            return self._tokens.continuation(answer, after=after)
-        return self._tokens.continuation(answer) if answer.startswith(" ") else self._tokens.bare(answer)
+        white space, and else in a line break."""
+        return (
+            self._tokens.answer(answer) if after is None else self._tokens.answers([answer], after=after)[0]
+        )
 
     def decode(self, ids: Sequence[int], *, special: bool = False) -> str:
         """The text of `ids`, with special tokens only if asked."""
@@ -136,8 +140,9 @@ class Subject(Backing):
         )
         if token not in ("first", "last"):
             raise InputError(f'token is {token!r:.40}; give "first" or "last"')
+        decode, controls = functools.partial(self.decode, special=True), self._tokens.control_tokens
         return [
-            word_position(own, word, which, token, lambda x: self.decode(x, special=True), f"prompt {number}")
+            word_position(own, word, which, token, decode, controls, f"prompt {number}")
             for number, (own, word) in enumerate(zip(ids, as_words(words, len(ids)), strict=True))
         ]
 
@@ -205,19 +210,20 @@ class Subject(Backing):
         """[prompts, variants]: the first answer's logit minus the second's, under each variant's edits.
 
         `answers` holds one pair for all prompts, or one for each; write a leading space where there is one.
-        Answers of several tokens are compared by their summed log-probabilities.
+        Each is scored as it tokenises after its prompt, and several tokens by their summed log-probabilities.
         """
-        ids = self._tokenised.prompts(prompts)
+        ids = self._tokenised.prompts(prompts := as_list(prompts, "prompts"))
         return self._measured(
-            "logit_gaps", ids, self._tokenised.pairs(answers, len(ids)), as_variants(variants)
+            "logit_gaps", ids, self._tokenised.pairs(answers, prompts), as_variants(variants)
         )
 
     def log_probs(
         self, prompts: Sequence[Text], answers: Sequence[Text], variants: Sequence[Variant] = ((),)
     ) -> Tensor:
         """[prompts, variants, answers]: the log-probability that each whole answer comes next."""
-        wanted = [self._tokenised.answer(answer) for answer in as_answers(answers)]
-        return self._measured("log_probs", self._tokenised.prompts(prompts), wanted, as_variants(variants))
+        ids = self._tokenised.prompts(prompts := as_list(prompts, "prompts"))
+        wanted, columns = self._tokenised.answers(answers, prompts)
+        return _chosen(self._measured("log_probs", ids, wanted, as_variants(variants)), columns)
 
     def loss(
         self, prompts: Sequence[Text], variants: Sequence[Variant] = ((),), *, start: int | Sequence[int] = 1
@@ -259,7 +265,7 @@ class Subject(Backing):
         import torch
 
         ids, other, at, heads = (
-            self._tokenised.prompts(prompts),
+            self._tokenised.prompts(prompts := as_list(prompts, "prompts")),
             self._tokenised.prompts(corrupt),
             as_at(at, "at"),
             self.heads_by_layer,
@@ -267,10 +273,10 @@ class Subject(Backing):
         check_corrupt(ids, other, at)
         if score not in ("logit_gaps", "log_probs"):
             raise InputError(f'score is {score!r:.40}; give "logit_gaps" or "log_probs"')
-        wanted = (
-            self._tokenised.pairs(answers, len(ids))
+        wanted, columns = (
+            (self._tokenised.pairs(answers, prompts), None)
             if score == "logit_gaps"
-            else list(map(self._tokenised.answer, as_answers(answers)))
+            else self._tokenised.answers(answers, prompts)
         )
         sending = as_senders(senders, heads)
         route = sending, as_parts(receivers, "receivers", heads), as_parts(hold, "hold", heads)
@@ -282,6 +288,7 @@ class Subject(Backing):
             return {"x": torch.cat([self._measure(score, ids, wanted, some) for some in pieces], dim=1)}
 
         found = self._cached("path_patch", compute, ids, other, score, wanted, route, at)["x"].clone()
+        found = found if columns is None else _chosen(found, columns)
         return found.unflatten(1, (len(heads), -1)) if senders == "heads" else found
 
     def generate(
@@ -291,12 +298,13 @@ class Subject(Backing):
         ids = self._measured(
             "generate", self._tokenised.prompts(prompts), as_variants(variants), as_length(max_new_tokens)
         )
-        return [self._tokens.decode([[t for t in each if t >= 0] for each in row]) for row in ids.tolist()]
+        return [self._tokens.continuations([[t for t in x if t >= 0] for x in row]) for row in ids.tolist()]
 
     def solves(self, quizzes: Sequence[Quiz], *, keep_prefix: bool = False) -> list[Tensor]:
         """For each quiz, [prompts, variants]: whether the greedy continuation holds the expected answer.
 
         It is faster than `generate`: quizzes share their steps, and each stops once its outcome is sure.
+        An answer that is too long for its quiz's `max_new_tokens` is refused.
         """
         checked = [self._tokenised.quiz(quiz) for quiz in as_list(quizzes, "quizzes")]
 
@@ -306,7 +314,9 @@ class Subject(Backing):
             def settled(wanted: Expected, text: str, left: int) -> bool:
                 return wanted.settled_by(text) or self._speller.out_of_reach(wanted, text, left)
 
-            found = outcomes(self._engine, checked, self._tokens.decode, settled, bool(keep_prefix))
+            found = outcomes(self._engine, checked, self._tokens.continuations, settled, bool(keep_prefix))
+            for quiz, each in zip(checked, found, strict=True):
+                self._tokenised.refuse_cut_answers(quiz, each.any(1).tolist())
             return {str(number): each for number, each in enumerate(found)}
 
         found = self._cached("outcomes", compute, checked, bool(keep_prefix)) if checked else {}
@@ -389,3 +399,11 @@ class Subject(Backing):
     def embedding(self, answers: Sequence[Text | int]) -> Tensor:
         """[answers, width]: each one-token answer as it enters the first block, without a position."""
         return self._measured("embedding", self._tokenised.single_tokens(answers))
+
+
+def _chosen(scores: Tensor, columns: list[list[int]]) -> Tensor:
+    """[prompts, variants, answers]: of `scores`, the `columns` of all prompts, or of each."""
+    import torch
+
+    index = torch.tensor(columns, device=scores.device)[:, None]
+    return scores.gather(-1, index.expand(*scores.shape[:-1], -1))

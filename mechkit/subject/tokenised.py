@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -26,18 +27,45 @@ class Tokenised:
             for p in as_list(prompts, "prompts")
         ]
 
-    def pairs(self, answers: Sequence[tuple[Text, Text]], prompts: int) -> list[tuple[Ids, ...]]:
-        pairs = [tuple(map(self.answer, as_pair(pair))) for pair in as_list(answers, "answers")]
-        if not pairs or len(pairs) not in (1, prompts):
-            raise InputError(f"there are {prompts} prompts and {len(pairs)} pairs of answers")
-        return pairs
+    def pairs(self, answers: Sequence[tuple[Text, Text]], prompts: Sequence[Text]) -> list[tuple[Ids, ...]]:
+        """One pair for all prompts, or one for each."""
+        pairs = [as_pair(pair) for pair in as_list(answers, "answers")]
+        if not pairs or len(pairs) not in (1, len(prompts)):
+            raise InputError(f"there are {len(prompts)} prompts and {len(pairs)} pairs of answers")
+        found = [self._after(prompt, pairs[n % len(pairs)]) for n, prompt in enumerate(prompts or [""])]
+        return found[:1] if len(pairs) == len(set(found)) == 1 else found
 
-    def answer(self, answer: Text) -> Ids:
-        ids = (
-            self._subject.encode_answer(answer)
-            if isinstance(answer, str)
-            else as_indices(answer, "an answer")
+    def answers(self, answers: Sequence[Text], prompts: Sequence[Text]) -> tuple[list[Ids], list[list[int]]]:
+        """Each way in which one of them tokenises, and [prompts, answers]: which is meant there."""
+        listed, ways = as_answers(answers), dict[Ids, int]()
+        has_text = any(isinstance(answer, str) for answer in listed)
+        columns = [
+            [ways.setdefault(ids, len(ways)) for ids in self._after(prompt, listed)]
+            for prompt in (prompts if has_text and prompts else [""])
+        ]
+        return list(ways), columns
+
+    def _after(self, prompt: Text, answers: Sequence[Text]) -> tuple[Ids, ...]:
+        """Each answer as it tokenises after `prompt`."""
+        texts = [answer for answer in answers if isinstance(answer, str)]
+        encoded = iter(self._subject._tokens.answers(texts, after=self._text_of(prompt)) if texts else ())
+        return tuple(
+            self._checked(answer, next(encoded) if isinstance(answer, str) else None) for answer in answers
         )
+
+    def _text_of(self, prompt: Text) -> str:
+        if isinstance(prompt, str):
+            return str(prompt)
+        # The engine refuses any other id, and says why.
+        known = range(self._subject.shape.vocabulary)
+        return self._subject.decode([token for token in as_ids(prompt) if token in known], special=True)
+
+    def _checked(self, answer: Text | int, encoded: Ids | None) -> Ids:
+        ids = encoded or as_indices(answer, "an answer")
+        if isinstance(answer, str) and self._subject._tokens.loses(answer, ids):
+            raise InputError(
+                f"{self._subject.name} has no token for part of the answer {answer!r}; choose another"
+            )
         if isinstance(answer, str) and max(ids) >= self._subject.shape.vocabulary:
             raise InputError(
                 f"the answer {answer!r} holds a token outside the model's vocabulary of "
@@ -51,7 +79,10 @@ class Tokenised:
         return ids
 
     def single_tokens(self, answers: Sequence[Text | int]) -> list[int]:
-        found = [(answer, self.answer(answer)) for answer in as_answers(answers)]
+        encode = self._subject.encode_answer
+        found = [
+            (a, self._checked(a, encode(a) if isinstance(a, str) else None)) for a in as_answers(answers)
+        ]
         for answer, ids in found:
             if len(ids) != 1:
                 raise InputError(
@@ -70,3 +101,14 @@ class Tokenised:
             if not (isinstance(texts, tuple) and texts and all(t and isinstance(t, str) for t in texts)):
                 raise InputError(f'Expected({texts!r:.40}) needs a tuple of texts, such as ("Paris",)')
         return Quiz(prompts, expected, as_variants(quiz.variants), as_length(quiz.max_new_tokens))
+
+    def refuse_cut_answers(self, quiz: Quiz, solved: Sequence[bool]) -> None:
+        """One that some prompt has `solved` does fit, in other tokens than the tokenizer would choose."""
+        fitting = set(itertools.compress(quiz.expected, solved))
+        for wanted in (each for each in quiz.expected if each not in fitting):
+            needed = min(map(self._subject._tokens.fewest_tokens, wanted.answers))
+            if needed > quiz.max_new_tokens:
+                raise InputError(
+                    f"the answer {wanted.answers[0]!r:.60} takes {needed} tokens, and the quiz has "
+                    f"max_new_tokens={quiz.max_new_tokens}; raise that"
+                )

@@ -1,5 +1,4 @@
 import itertools
-import re
 import sys
 
 import pytest
@@ -7,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mechkit.methods import spelling
-from mechkit.methods.matching import Expected
+from mechkit.methods.matching import Expected, pattern_of
 from mechkit.methods.spelling import Speller
 
 # As in a byte-level vocabulary. The last two split the long s, which matches `s` when case is ignored.
@@ -32,7 +31,7 @@ def test_an_answer_that_some_continuation_spells_is_never_out_of_reach(
     written, following, start, case_sensitive
 ):
     whole = decode(written + following)[start:]
-    expected = Expected(("zzzzzzzz", whole if case_sensitive else whole.upper()), case_sensitive)
+    expected = Expected(("zzzzzzzz", whole if case_sensitive else whole.upper()), case_sensitive, False)
     assert expected.found_in(decode(written + following))
     assert not SPELLER.out_of_reach(expected, decode(written), len(following))
 
@@ -49,14 +48,15 @@ def test_an_answer_that_some_continuation_spells_is_never_out_of_reach(
     ],
 )
 def test_an_answer_is_out_of_reach_with_fewer_tokens_than_it_needs(answer, case_sensitive, text, needed):
-    expected = Expected((answer,), case_sensitive)
+    expected = Expected((answer,), case_sensitive, whole_word=False)
     assert SPELLER.out_of_reach(expected, text, needed - 1)
     assert not SPELLER.out_of_reach(expected, text, needed)
     shorter = itertools.product(TOKENS, repeat=needed - 1)
     assert not any(expected.found_in(text + decode(tokens)) for tokens in shorter)
 
 
-def test_the_folded_characters_are_all_that_python_matches_with_ascii():
+def test_the_folded_characters_are_all_that_match_with_ascii():
     others = "".join(map(chr, range(128, sys.maxunicode + 1)))
-    assert re.findall("[!-~]", others, re.IGNORECASE) == list(spelling._FOLDED)
-    assert all(re.fullmatch(letter, other, re.IGNORECASE) for other, letter in spelling._FOLDED.items())
+    visible = pattern_of(map(chr, range(33, 127)), whole_word=False, case_sensitive=False)
+    assert visible.findall(others) == list(spelling._FOLDED)
+    assert all(Expected((a, a.upper())).found_in(other) for other, a in spelling._FOLDED.items())

@@ -63,9 +63,9 @@ def test_an_adapter_reaches_offloaded_weights_too(adapter, tmp_path, monkeypatch
 
 
 def test_an_adapter_uses_its_own_tokenizer_or_else_its_bases(adapter):
-    assert len(Tokens.load(resolve(str(adapter)), None).continuation(" zebra")) > 1
+    assert len(Tokens.load(resolve(str(adapter)), None).answer(" zebra")) > 1
     tiny_tokenizer(words=["zebra"]).save_pretrained(adapter)
-    assert len(Tokens.load(resolve(str(adapter)), None).continuation(" zebra")) == 1
+    assert len(Tokens.load(resolve(str(adapter)), None).answer(" zebra")) == 1
 
 
 @pytest.mark.parametrize("named", ["earlier", "model", "absent"])

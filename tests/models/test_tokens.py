@@ -3,7 +3,7 @@ import string
 from types import SimpleNamespace
 
 import pytest
-from tokenizers import Tokenizer, models
+from tokenizers import Tokenizer, models, processors
 from transformers import LlamaTokenizer, PreTrainedTokenizerFast
 
 from fixtures.framing import inputs
@@ -14,7 +14,7 @@ from mechkit import Study, Subject
 from mechkit.errors import CheckpointError, InputError
 from mechkit.models.checkpoint import resolve
 from mechkit.models.tokens import Tokens
-from tests.tiny import BOS, CHAT_TEMPLATE, END_OF_TURN, tiny_tokenizer
+from tests.tiny import BOS, CHAT_TEMPLATE, END_OF_TURN, EOS, tiny_tokenizer
 
 
 @pytest.fixture(scope="module")
@@ -52,9 +52,27 @@ def test_a_chat_prompt_is_the_templates_own_tokens_with_one_bos(tokens, mistral)
         assert own.count(each.tokenizer.bos_token_id) == 1
 
 
-def test_bos_is_added_only_on_request_and_where_there_is_one(tokens):
-    assert pieces(tokens, tokens.raw("Yes")) == ["Yes"]
-    assert pieces(tokens, tokens.raw("Yes", bos=True)) == [BOS, "Yes"]
+@pytest.mark.parametrize(
+    ("layout", "own", "asked"),
+    [
+        (f"{BOS} $A", [BOS], [BOS]),
+        ("$A", [], [BOS]),
+        (f"$A {EOS}", [], [BOS]),
+        (f"{EOS} $A", [EOS], [EOS]),
+        (f"{EOS} {END_OF_TURN} $A {EOS}", [EOS, END_OF_TURN], [EOS, END_OF_TURN]),
+    ],
+    ids=["Llama", "GPT-2", "T5", "XGLM", "GLM"],
+)
+def test_raw_text_begins_as_its_tokenizer_begins_it(layout, own, asked):
+    tokenizer = tiny_tokenizer()
+    specials = [(name, tokenizer.convert_tokens_to_ids(name)) for name in (BOS, EOS, END_OF_TURN)]
+    tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(layout, None, specials)
+    tokens = Tokens(tokenizer, "tiny", None)
+    found = [pieces(tokens, tokens.raw("Yes", bos=bos)) for bos in (None, True, False)]
+    assert found == [[*own, "Yes"], [*asked, "Yes"], ["Yes"]]
+
+
+def test_without_a_start_token_none_is_added():
     without = Tokens(tiny_tokenizer(bos=False), "tiny", None)
     assert pieces(without, without.raw("Yes", bos=True)) == ["Yes"]
     assert pieces(without, without.chat("Yes"))[0] == "<start_of_turn>"
@@ -85,12 +103,12 @@ def subject_with(tokens):
 
 
 def test_an_answer_neither_gains_nor_loses_a_space(tokens, mistral):
-    assert pieces(mistral, mistral.raw("Yes")) == ["▁Yes"]  # Alone, it gains one.
+    assert pieces(mistral, mistral.raw("Yes", bos=False)) == ["▁Yes"]  # Alone, it gains one.
     for each, space in ((tokens, "Ġ"), (mistral, "▁")):
-        assert pieces(each, each.continuation(" Yes")) == [f"{space}Yes"]
-        assert pieces(each, each.bare("Yes")) == ["Yes"]
-        assert pieces(each, each.continuation(" 7")) == [space, "7"]
-        assert pieces(each, [first_visible(subject_with(each), each.continuation(" 7"))]) == ["7"]
+        assert pieces(each, each.answer(" Yes")) == [f"{space}Yes"]
+        assert pieces(each, each.answer("Yes")) == ["Yes"]
+        assert pieces(each, each.answer(" 7")) == [space, "7"]
+        assert pieces(each, [first_visible(subject_with(each), each.answer(" 7"))]) == ["7"]
 
 
 def test_the_template_says_whether_an_answer_needs_a_space(tokens, mistral):
@@ -99,13 +117,11 @@ def test_the_template_says_whether_an_answer_needs_a_space(tokens, mistral):
     assert found == [["Yes"], ["▁Yes"]]
 
 
-@pytest.mark.parametrize(
-    ("answer", "after", "cause"), [("", "A:", "empty"), (" ", "A:", "empty"), ("Yes", "A: ", "merges")]
-)
+@pytest.mark.parametrize(("answer", "after", "cause"), [("", "A:", "empty"), ("Yes", "A: ", "merges")])
 def test_an_empty_or_merged_answer_is_refused(tokens, mistral, answer, after, cause):
     for each in (tokens, mistral):
         with pytest.raises(InputError, match=cause):
-            each.continuation(answer, after=after)
+            each.answers([answer], after=after)
 
 
 def test_a_control_token_in_a_text_is_refused_even_if_not_marked_special(tokens, mistral):
@@ -120,9 +136,9 @@ def test_braces_and_brackets_stay_as_typed(tokens):
 
 
 def test_a_prompt_is_never_truncated_or_empty(tokens):
-    assert len(tokens.raw("7" * 40)) == 40
+    assert len(tokens.raw("7" * 39)) == 40
     with pytest.raises(InputError, match="41 tokens"):
-        tokens.raw("7" * 41)
+        tokens.raw("7" * 40)
     with pytest.raises(InputError, match="empty"):
         tokens.raw("")
 
@@ -162,7 +178,10 @@ def test_so_is_one_that_was_saved_again_without_it(folder):
 def test_a_small_vocabulary_is_no_fault(folder):
     bases = Tokenizer(models.BPE({base: i for i, base in enumerate("ACGT")}, []))
     PreTrainedTokenizerFast(tokenizer_object=bases).save_pretrained(folder)
-    assert Tokens.load(resolve(str(folder)), None).raw("GAT") == (2, 0, 3)
+    tokens = Tokens.load(resolve(str(folder)), None)
+    assert tokens.raw("GAT") == (2, 0, 3)
+    assert len(tokens.sample(4)) > 6
+    assert set(tokens.sample(4)) == {0, 1, 2, 3}
 
 
 def test_a_tokenizer_that_needs_its_own_code_is_told_so(folder):

@@ -5,8 +5,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from mechkit.models import upcast
 from tests.engine.helpers import noise, prompt, relative_error
+from tests.families.shrink import save_shrunk
 from tests.models.helpers import load, offload
-from tests.tiny import save_tiny
+from tests.tiny import save_tiny, tiny_tokenizer
 
 IDS = torch.tensor([prompt(9)])
 
@@ -64,6 +65,14 @@ def test_in_fp32_a_model_is_its_upcast_copy_and_afterwards_as_before(
     assert relative_error(inside, copy.float()(IDS).logits) < 1e-5 < relative_error(inside, before)
     assert {weight.dtype for weight in model.parameters()} == {torch.bfloat16}
     assert torch.equal(model(IDS).logits, before)
+
+
+def test_so_is_one_with_convolutions(tmp_path):
+    save_shrunk("mamba", tiny_tokenizer(), tmp_path)
+    model = load(tmp_path, "bfloat16")
+    with upcast.in_fp32(model):
+        inside = model(IDS).logits
+    assert relative_error(inside, model.float()(IDS).logits) < 1e-5
 
 
 def test_in_fp32_no_copy_of_the_embeddings_is_made(tmp_path):

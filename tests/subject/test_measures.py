@@ -17,7 +17,7 @@ ONCE = [Add(SITE, VECTOR, 3, every_step=False)]
 ANSWERS = [(50,), (60, 61, 62), (51,), (50, 52)]
 RESIDUALS = torch.randn(2, 3, 32, generator=torch.Generator().manual_seed(0))
 TARGETS = torch.arange(6 * 40).view(2, 3, 40).where(torch.arange(40) < 30, -1)
-EXPECTED = [Expected(("e", "o")), Expected(("t",), case_sensitive=True), Expected(("a", "n", "u"))]
+EXPECTED = [Expected(tuple(letters), letters == "t", whole_word=False) for letters in ("eo", "t", "anu")]
 QUIZZES = [Quiz(PROMPTS, EXPECTED, [[], EDITS], 4), Quiz(PROMPTS[::-1], EXPECTED, [[]], 1)]
 
 
@@ -150,7 +150,7 @@ def test_other_arguments_never_meet_the_same_entry(clean):
         assert subject.generate(PROMPTS, max_new_tokens=count) == [r[:1] for r in texts(plain, count=count)]
         assert subject.lens.top(VECTOR, count).tolist() == plain.lens(VECTOR).topk(count).indices.tolist()
     text = plain.generate(list(PROMPTS[0]), 2)
-    quizzes = ([Quiz(PROMPTS[:1], [Expected((wanted,))], [[]], 2)] for wanted in (text, "no such text"))
+    quizzes = ([Quiz(PROMPTS[:1], [Expected((wanted,))], [[]], 2)] for wanted in (text, "north"))
     assert [subject.solves(each)[0].item() for each in quizzes] == [True, False]
     assert not same(subject.lens.logits(VECTOR, [9]), subject.lens.log_probs(VECTOR, [9]))
     assert not same(subject.head_projections(PROMPTS, VECTOR), CACHED["head_projections"][0](subject))
@@ -220,9 +220,12 @@ def quiz(expected, count=2):
         (lambda s: s.solves(quiz([Expected(("Paris", ""))])), "a tuple of texts"),
         (lambda s: s.solves(quiz([Expected(())])), "a tuple of texts"),
         (lambda s: s.solves(quiz(EXPECTED[:1], 0)), "at least 1"),
+        (lambda s: s.solves(quiz([Expected(("red cat or dog",))])), "takes 4 tokens.*max_new_tokens=2"),
+        (lambda s: s.solves(quiz([Expected(("東京",))])), "takes 6 tokens.*max_new_tokens=2"),
+        (lambda s: s.head_projections(PROMPTS, VECTOR / 0), "direction holds NaN"),
         (lambda s: s.log_probs(PROMPTS, " Yes"), "answers must be a list"),
         (lambda s: s.log_probs(PROMPTS, []), "answers is empty"),
-        (lambda s: s.log_probs(PROMPTS, [" "]), "is empty"),
+        (lambda s: s.log_probs(PROMPTS, [""]), "is empty"),
         (lambda s: s.log_probs(PROMPTS, [(10**6,)]), "token ids from 0"),
         (lambda s: s.log_probs([], [" red cat"]), "at least one prompt"),
         (lambda s: s.lens.logits(RESIDUALS[..., :5]), r"expected \[\.\.\., 32\]"),

@@ -150,19 +150,33 @@ def test_a_bad_position_or_shape_gets_its_cause(subject, call, message):
         ("cat and cat and cat", "cat", {"occurrence": 1}, None, "cat and cat"),
         ("cat and cat and cat", "cat", {"occurrence": -1}, None, "cat and cat and cat"),
         ("In Zürich today", "Zürich", {}, None, "In Zürich"),
+        ("In Zürich today", "Zu\u0308rich", {}, None, "In Zürich"),
+        ("आराम के बाद राम घर, रामू", "राम", {}, None, "आराम के बाद राम"),
+        ("كتاب و الكتاب", "كتاب", {}, None, "كتاب"),
+        ("ฉันรักแมวมาก", "แมว", {}, None, "ฉันรักแมว"),
+        ("我用Python写", "Python", {}, None, "我用Python"),
         ("東京は大きい", "京", {}, None, "東京"),
         ("東京は大きい", "京", {"token": "first"}, "東", "東\N{REPLACEMENT CHARACTER}"),
     ],
 )
 def test_a_word_is_found_among_the_tokens(subject, text, word, options, before, through):
-    for ids, start in ((subject.encode(text), ""), (subject.encode(text, bos=True), "<bos>")):
+    for ids, start in ((subject.encode(text, bos=False), ""), (subject.encode(text), "<bos>")):
         (position,) = subject.positions([ids], word, **options)
         assert subject.decode(ids[: position + 1], special=True) == start + through
         assert before is None or subject.decode(ids[:position]) == before
 
 
+def test_the_name_of_a_control_token_holds_no_word(subject):
+    ids = subject.encode("Is this the end", chat=True)
+    (word,), (control,) = (subject.positions([ids], text) for text in ("end", "<end_of_turn>"))
+    assert subject.decode(ids[: word + 1], special=True).endswith("the end")
+    assert control == word + 1
+    with pytest.raises(InputError, match="does not hold 'turn'"):
+        subject.positions([ids], "turn")
+
+
 def test_each_prompt_may_have_its_own_word(subject):
-    assert subject.positions(["a cat today", "a red dog today"], ["cat", "dog"]) == [1, 2]
+    assert subject.positions(["a cat today", "a red dog today"], ["cat", "dog"]) == [2, 3]
     assert subject._slot.resident is None
 
 

@@ -278,7 +278,7 @@ def test_numbers_may_come_in_any_container(unchanged, array, number, indices):
 
 
 def test_texts_may_come_in_an_array(llama, unchanged):
-    ids = [AutoTokenizer.from_pretrained(llama)(text, add_special_tokens=False).input_ids for text in "ab"]
+    ids = [AutoTokenizer.from_pretrained(llama)(text).input_ids for text in "ab"]
     answers = [(" Yes", " No")]
     close(unchanged.logit_gaps(np.array(["a", "b"]), np.array(answers)), unchanged.logit_gaps(ids, answers))
 
