@@ -15,7 +15,7 @@ from benchmarks.studies import loaded, steering_study
 from benchmarks.table import Row, faster
 from fixtures.steering import sweep
 from fixtures.steering.inputs import bundled_tasks
-from fixtures.steering.testbed import OneTask, split, steering_layers
+from fixtures.steering.testbed import OneTask, new_tokens, split, steering_layers
 from mechkit import Expected, Subject
 
 _INPUTS = 16
@@ -92,7 +92,7 @@ def extract(model: str, tiny: bool) -> Timed:
                 "strengths": study.sizes.strengths,
                 "prompts": sweep.prompts_under_test(study, study.data.templates[:1]),
                 "answers": [pair.answers for pair in split(study).test],
-                "max_new_tokens": study.data.max_new_tokens,
+                "max_new_tokens": new_tokens(study),
             }
         )
 

@@ -109,6 +109,7 @@ def interface():
     papers = [plugin.PAPER for plugin in PLUGINS]
     variations = Variations(papers)
     lines |= {f"variation {n}={value}" for n in variations.protocol() for value in variations.values(n)}
+    lines |= {f"variation {preset}" for paper in papers for preset in paper._presets}
     for option in (*OPTIONS, *(option for paper in papers for option in paper._options)):
         value = f"={option.metavar}" if option.metavar else ""
         lines.add(f"option --claims-{option.name}{value}{' ...' * option.repeatable}")

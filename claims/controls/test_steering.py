@@ -23,6 +23,7 @@ def test_vectors_beat_noise(random_vector_cells: Cells, expect: Expect) -> None:
     rule="mean steered accuracy minus that of another task's norm-matched vector, swept alike, ≥ 0.05",
     scope="each",
     tolerance=ALL_TASKS,
+    revision=3,
 )
 def test_vectors_are_task_specific(wrong_task_cells: Cells, expect: Expect) -> None:
     """A task's own vector beats another task's."""
@@ -34,6 +35,7 @@ def test_vectors_are_task_specific(wrong_task_cells: Cells, expect: Expect) -> N
     rule="gain over zero-shot ≥ 0.05, with layer and α chosen on other inputs",
     scope="each",
     tolerance=ALL_TASKS,
+    revision=3,
 )
 def test_gain_is_not_selection(held_out_cells: Cells, expect: Expect) -> None:
     """The gain remains on inputs that did not choose the layer and strength."""
@@ -46,7 +48,7 @@ def test_gain_is_not_selection(held_out_cells: Cells, expect: Expect) -> None:
     "allowing for every task, template and layer",
     scope="each",
     tolerance=ONE_TASK,
-    revision=2,
+    revision=3,
 )
 def test_lens_beats_chance(lens_chance_cells: Cells, expect: Expect) -> None:
     """The logit lens reads some task's answers better than a guess that ignores the input."""

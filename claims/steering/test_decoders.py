@@ -39,7 +39,7 @@ def test_some_cells_steer_unread(whole_pool: None, lens_cells: Cells, expect: Ex
     scope="all",
     tolerance=BEST_TEMPLATE,
     gates=[VECTORS_STEER],
-    revision=2,
+    revision=3,
 )
 def test_steering_can_far_exceed_the_lens(whole_pool: None, lens_cells: Cells, expect: Expect) -> None:
     """In some cell, steering far exceeds what the lens reads."""
@@ -86,7 +86,7 @@ def test_the_lens_never_beats_steering(whole_pool: None, lens_cells: Cells, expe
     scope="all",
     tolerance=ONE_TASK,
     gates=[VECTORS_STEER],
-    revision=2,
+    revision=3,
 )
 def test_steering_comes_before_reading(whole_pool: None, lens_cells: Cells, expect: Expect) -> None:
     """A vector works best long before the lens first reads the answer."""
@@ -116,6 +116,7 @@ def test_gaps_persist_under_the_tuned_lens(
     published="−0.009 to 0.000",
     scope="each",
     gates=[LENS_READS],
+    revision=3,
 )
 def test_tuned_lens_reads_no_more(tuned_lens: TunedLens, expect: Expect) -> None:
     """On average the tuned lens reads no more than the logit lens."""
@@ -129,6 +130,7 @@ def test_tuned_lens_reads_no_more(tuned_lens: TunedLens, expect: Expect) -> None
     published="0.61 to 0.91",
     scope="each",
     gates=[LENS_READS],
+    revision=3,
 )
 def test_later_layers_need_more_correction(tuned_lens: TunedLens, expect: Expect) -> None:
     """The tuned lens corrects later layers more."""
@@ -143,6 +145,7 @@ def test_later_layers_need_more_correction(tuned_lens: TunedLens, expect: Expect
     scope="all",
     tolerance=ONE_TASK,
     gates=[LENS_READS],
+    revision=3,
 )
 def test_correction_costs_readability(whole_pool: None, dialects: Dialects, expect: Expect) -> None:
     """The more a layer is corrected, the worse its answer reads."""
@@ -156,6 +159,7 @@ def test_correction_costs_readability(whole_pool: None, dialects: Dialects, expe
     published="≤ 0.053",
     scope="each",
     gates=[VECTORS_STEER],
+    revision=3,
 )
 def test_vectors_do_not_point_at_answers(vocabulary: Vocabulary, expect: Expect) -> None:
     """Read through either lens, a vector does not point at the task's answers."""
@@ -170,7 +174,7 @@ def test_vectors_do_not_point_at_answers(vocabulary: Vocabulary, expect: Expect)
     scope="each",
     tolerance=ALL_TASKS,
     gates=[VECTORS_STEER],
-    revision=2,
+    revision=3,
 )
 def test_strong_vectors_do_not_point_at_answers(strong_vectors: StrongVectors, expect: Expect) -> None:
     """Even a vector that steers almost perfectly does not point at the task's answers."""
@@ -199,7 +203,7 @@ def test_probe_reads_some_sand_cells(whole_pool: None, lens_and_probe_cells: Cel
     scope="each",
     tolerance=ONE_TASK,
     gates=[LENS_READS],
-    revision=2,
+    revision=3,
 )
 def test_control_vetoes_colours(probed_cells: Cells, expect: Expect) -> None:
     """The probe seems to read colours, but does as well on shuffled answers."""
@@ -216,7 +220,7 @@ def test_control_vetoes_colours(probed_cells: Cells, expect: Expect) -> None:
     scope="each",
     tolerance=ONE_TASK,
     gates=[LENS_READS],
-    revision=2,
+    revision=3,
 )
 def test_probe_reads_categories(probed_cells: Cells, expect: Expect) -> None:
     """The probe reads a word's category, beyond its control."""

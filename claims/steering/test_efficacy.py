@@ -14,6 +14,7 @@ from mechkit import Estimate, Expect, claim
     published="+0.25 to +0.41",
     scope="each",
     tolerance=ALL_TASKS,
+    revision=3,
 )
 def test_steering_beats_no_help(zero_shot_cells: Cells, expect: Expect) -> None:
     """Steering answers far more prompts correctly than the unaided model."""
@@ -28,6 +29,7 @@ def test_steering_beats_no_help(zero_shot_cells: Cells, expect: Expect) -> None:
     scope="each",
     tolerance=ONE_TASK,
     gates=[VECTORS_STEER],
+    revision=3,
 )
 def test_steering_rarely_harms(zero_shot_cells: Cells, expect: Expect) -> None:
     """Steering hardly ever makes a template worse."""
@@ -42,6 +44,7 @@ def test_steering_rarely_harms(zero_shot_cells: Cells, expect: Expect) -> None:
     scope="each",
     tolerance=ALL_TASKS,
     gates=[VECTORS_STEER],
+    revision=3,
 )
 def test_vector_nearly_replaces_demonstrations(five_shot_cells: Cells, expect: Expect) -> None:
     """A vector does about as well as five demonstrations."""
@@ -56,7 +59,7 @@ def test_vector_nearly_replaces_demonstrations(five_shot_cells: Cells, expect: E
     scope="each",
     tolerance=ONE_TASK,
     gates=[VECTORS_STEER],
-    revision=2,
+    revision=3,
 )
 def test_first_letter_steers(random_vector_cells: Cells, expect: Expect) -> None:
     """Naming a word's first letter can be steered, beyond what echoing the word earns any vector."""
@@ -75,6 +78,7 @@ def test_first_letter_steers(random_vector_cells: Cells, expect: Expect) -> None
     scope="each",
     tolerance=ONE_TASK,
     gates=[VECTORS_STEER],
+    revision=3,
 )
 def test_morphology_steers_well(steered_cells: Cells, expect: Expect) -> None:
     """Past tenses and plurals steer very well."""
@@ -89,6 +93,7 @@ def test_morphology_steers_well(steered_cells: Cells, expect: Expect) -> None:
     scope="each",
     tolerance=ONE_TASK,
     gates=[VECTORS_STEER],
+    revision=3,
 )
 def test_hard_tasks_steer_poorly(steered_cells: Cells, expect: Expect) -> None:
     """Reversing a word and flipping a sentence steer poorly."""
@@ -103,6 +108,7 @@ def test_hard_tasks_steer_poorly(steered_cells: Cells, expect: Expect) -> None:
     scope="each",
     tolerance=ONE_TASK,
     gates=[VECTORS_STEER],
+    revision=3,
 )
 def test_steering_follows_competence(zero_shot_and_random_cells: Cells, expect: Expect) -> None:
     """Steering works best on the tasks that the model can already do."""
@@ -119,6 +125,7 @@ def test_steering_follows_competence(zero_shot_and_random_cells: Cells, expect: 
     scope="pair",
     tolerance=ALL_TASKS,
     gates=[VECTORS_STEER],
+    revision=3,
 )
 def test_tuning_helps_steering(steered_cells: Cells, base_steered_cells: Cells, expect: Expect) -> None:
     """The tuned model steers better than its base."""

@@ -15,7 +15,7 @@ from mechkit import Expect, claim
     scope="each",
     tolerance=ONE_TASK,
     gates=[VECTORS_STEER],
-    revision=2,
+    revision=3,
 )
 def test_vectors_work_best_early(layer_cells: Cells, expect: Expect) -> None:
     """A vector steers best in the first quarter of the layers."""
@@ -30,6 +30,7 @@ def test_vectors_work_best_early(layer_cells: Cells, expect: Expect) -> None:
     scope="each",
     tolerance=ONE_TASK,
     gates=[VECTORS_STEER],
+    revision=3,
 )
 def test_steering_shows_in_the_lens(delta_cells: Cells, expect: Expect) -> None:
     """The better a task steers, the more its vector changes what the lens reads."""
@@ -43,7 +44,7 @@ def test_steering_shows_in_the_lens(delta_cells: Cells, expect: Expect) -> None:
     published="Mistral tuned 0.906; Llama base at most 0.078",
     scope="each",
     gates=[VECTORS_STEER],
-    revision=2,
+    revision=3,
 )
 def test_families_steer_differently(family: str, delta_cells: Cells, expect: Expect) -> None:
     """Where a task is steerable and not decodable (SAND), only Mistral's vectors make its answer readable."""
@@ -62,7 +63,7 @@ def test_families_steer_differently(family: str, delta_cells: Cells, expect: Exp
     scope="each",
     tolerance=ONE_TASK,
     gates=[VECTORS_STEER],
-    revision=2,
+    revision=3,
 )
 def test_patching_recovers_easy_tasks(patched_cells: Cells, expect: Expect) -> None:
     """On the easy tasks, patching one layer restores the answer."""
@@ -96,7 +97,7 @@ def test_patching_fails_hard_tasks(whole_pool: None, patched_cells: Cells, expec
     scope="all",
     tolerance=ONE_TASK,
     gates=[VECTORS_STEER],
-    revision=2,
+    revision=3,
 )
 def test_patching_peaks_where_vectors_steer(
     whole_pool: None, patched_layer_cells: Cells, expect: Expect

@@ -17,6 +17,7 @@ from mechkit import Expect, claim
     scope="each",
     tolerance=ALL_TASKS,
     gates=[VECTORS_STEER],
+    revision=3,
 )
 def test_vectors_transfer(transfer: Transfer, expect: Expect) -> None:
     """A vector loses little on another template's prompts (OOD) against its own template's (IID)."""
@@ -31,6 +32,7 @@ def test_vectors_transfer(transfer: Transfer, expect: Expect) -> None:
     scope="each",
     tolerance=ONE_TASK,
     gates=[VECTORS_STEER],
+    revision=3,
 )
 def test_good_vectors_transfer_well(transfer: Transfer, expect: Expect) -> None:
     """A vector that steers its own template well (IID) steers the others well (OOD)."""
@@ -45,6 +47,7 @@ def test_good_vectors_transfer_well(transfer: Transfer, expect: Expect) -> None:
     scope="each",
     tolerance=ALL_TASKS,
     gates=[VECTORS_STEER],
+    revision=3,
 )
 def test_style_does_not_matter(transfer: Transfer, expect: Expect) -> None:
     """Transfer is as good across styles of template as within one."""
@@ -59,6 +62,7 @@ def test_style_does_not_matter(transfer: Transfer, expect: Expect) -> None:
     scope="each",
     tolerance=ALL_TASKS,
     gates=[VECTORS_STEER],
+    revision=3,
 )
 def test_cosine_does_not_predict_transfer(geometry: Geometry, expect: Expect) -> None:
     """The cosine of two vectors says little about transfer between them."""
@@ -72,6 +76,7 @@ def test_cosine_does_not_predict_transfer(geometry: Geometry, expect: Expect) ->
     published="≤ 0.011",
     scope="each",
     gates=[VECTORS_STEER],
+    revision=3,
 )
 def test_cosine_adds_nothing_to_the_task(geometry: Geometry, expect: Expect) -> None:
     """Once the task is known, the cosine explains next to nothing."""
@@ -86,7 +91,7 @@ def test_cosine_adds_nothing_to_the_task(geometry: Geometry, expect: Expect) -> 
     scope="each",
     tolerance=ONE_TASK,
     gates=[VECTORS_STEER],
-    revision=2,
+    revision=3,
 )
 def test_cosine_predicts_little_within_tasks(geometry: Geometry, expect: Expect) -> None:
     """Within one task, too, the cosine of two vectors says little about transfer between them."""
@@ -101,6 +106,7 @@ def test_cosine_predicts_little_within_tasks(geometry: Geometry, expect: Expect)
     scope="each",
     tolerance=ALL_TASKS,
     gates=[VECTORS_STEER],
+    revision=3,
 )
 def test_task_explains_transfer(geometry: Geometry, expect: Expect) -> None:
     """The task alone explains much of how well vectors transfer."""
@@ -114,7 +120,7 @@ def test_task_explains_transfer(geometry: Geometry, expect: Expect) -> None:
     published="0.35 to 0.78",
     scope="each",
     gates=[VECTORS_STEER],
-    revision=2,
+    revision=3,
 )
 def test_alike_vectors_often_fail(geometry: Geometry, expect: Expect) -> None:
     """Vectors that look alike often fail to transfer."""
@@ -131,6 +137,7 @@ def test_alike_vectors_often_fail(geometry: Geometry, expect: Expect) -> None:
     scope="each",
     tolerance=ONE_TASK,
     gates=[VECTORS_STEER],
+    revision=3,
 )
 def test_shared_axis_does_not_predict_steering(pc1_cells: Cells, expect: Expect) -> None:
     """A task whose templates' vectors share an axis does not steer better for it."""
@@ -147,6 +154,7 @@ def test_shared_axis_does_not_predict_steering(pc1_cells: Cells, expect: Expect)
     scope="each",
     tolerance=ALL_TASKS,
     gates=[VECTORS_STEER],
+    revision=3,
 )
 def test_norm_does_not_predict_transfer(geometry: Geometry, expect: Expect) -> None:
     """A vector's length says little about its transfer."""
