@@ -89,8 +89,15 @@ class Backing:
         return stored.dtype if stored else None
 
     def _stored(self, shelf: Shelf) -> Stored | None:
-        key = shelf.key("stored")
-        return shelf.record(key, Stored, lambda: Stored(None)) if self._store.has(key) else None
+        """What an earlier load has found."""
+
+        def damaged() -> Stored:
+            raise LookupError
+
+        with contextlib.suppress(LookupError):
+            if self._store.has(key := shelf.key("stored")):
+                return shelf.record(key, Stored, damaged)
+        return None
 
     @property
     def _engine(self) -> Engine:
