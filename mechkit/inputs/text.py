@@ -116,7 +116,7 @@ def _decode(data: bytes, path: str | Path) -> str:
                 # Most bytes are valid in each, so a file in another page, or a mixed one, ends up here too.
                 announce(f"{path}: read as {page}; if it is anything else, save it as UTF-8")
             return text
-    problem = "is binary (such as .xlsx or .zip), cut short, or in an encoding that is not known"
+    problem = "is binary (such as .xlsx), cut short or in an unknown encoding, or holds control characters"
     raise refusal(path, f"{problem}; {_EXPORT}")
 
 

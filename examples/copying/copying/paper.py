@@ -16,7 +16,12 @@ class Choices:
     length: Literal[8, 16] = 8
 
 
-PAPER = Paper("copying", choices=Choices, profiles={"quick": {"sequences": 24}, "paper": {"sequences": 200}})
+PAPER = Paper(
+    "copying",
+    choices=Choices,
+    profiles={"quick": {"sequences": 24}, "paper": {"sequences": 200}},
+    pure_steps=True,
+)
 
 
 @dataclass
