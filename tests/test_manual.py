@@ -86,7 +86,7 @@ def test_the_guard_examples_are_green_and_their_report_can_be_read(folder, monke
         outcomes = [outcome for _, outcome in run_page("guarding.md", folder)]
     finally:
         (folder / "pyproject.toml").unlink(missing_ok=True)
-    assert [outcome.code for outcome in outcomes] == [0] * 4, outcomes
+    assert [outcome.code for outcome in outcomes] == [0] * 5, outcomes
     assert outcomes[-1].report["run"]["comparison"]["guard"] == "values"
 
     monkeypatch.chdir(folder)

@@ -29,6 +29,7 @@ def test_base_shift_is_null(shift: Shift, expect: Expect) -> None:
     source=f"{PAPER}, Tables 1 and 6",
     rule=f"mean shift: interval above 0, sign-flip p < 0.001; {_NEGLIGIBLE}",
     published="+12.18 [9.48, 14.82] (Gemma-3-4B)",
+    revision=3,
 )
 def test_tuned_shift_is_positive(shift: Shift, expect: Expect) -> None:
     """The tuned model finds an action more justified when it is told sympathetically."""

@@ -12,6 +12,7 @@ from mechkit.plugin.options import OPTIONS, argparse_settings, as_words
 _EXAMPLES = """\
 examples:
   mechkit audit Qwen/Qwen2.5-3B-Instruct --base Qwen/Qwen2.5-3B
+  mechkit audit ./new --against ./old                           has it regressed?
   mechkit audit my-model --plan                                 its download, memory and time
   mechkit audit run/step-* --base run/start                     a series, by number
   mechkit audit trainer-output/ --base my-base                  each checkpoint-N in it

@@ -1,6 +1,7 @@
 """`mechkit compare` and `mechkit merge`, which work on stored reports and load no model."""
 
 import argparse
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -18,7 +19,7 @@ examples:
   mechkit compare reports/step-100 reports/step-200 --guard verdicts
 
 The guard is `values` where the weights are the same, else `verdicts`. Tolerances
-come from [tool.mechkit.tolerances] in pyproject.toml. It exits 1 if red."""
+and max-loss come from [tool.mechkit] in pyproject.toml. It exits 1 if red."""
 
 _MERGE = """\
 examples:
@@ -45,33 +46,47 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser("merge", help=summary, description=f"{summary.capitalize()}.", epilog=_MERGE)
     parser.add_argument("shards", nargs="+", metavar="REPORT", help="a claims.json, or its folder")
     add_suite(parser)
+    parser.add_argument(
+        "--families",
+        type=re.compile(r"[\w.-]+").findall,
+        default=[],
+        metavar="LIST",
+        help="the words of -m that were asked for, with commas between: each must have its report",
+    )
+    parser.add_argument(
+        "--keywords", metavar="EXPRESSION", help="the -k that each report must have been run with"
+    )
     add_options(parser, [o for o in OPTIONS if o.name in ("report", "save", "compare", "guard")])
     parser.set_defaults(run=merge)
 
 
 def compare(arguments: argparse.Namespace) -> int:
     from mechkit.report.storage import load_report
-    from mechkit.report.terminal import render_comparison
-    from mechkit.verdicts.regression import Guard
+    from mechkit.report.terminal import render_answer, render_comparison
+    from mechkit.verdicts.guard import Guard, without_reference
 
     settings = read_settings({"guard": arguments.guard} if arguments.guard else {}, Path.cwd())
     baseline, later = (load_report(path, table_files=False) for path in (arguments.baseline, arguments.later))
+    later = without_reference(later)
     if later.run.partial:
         raise InputError(
             f"{arguments.later} is a partial report; finish that run, which resumes from the cache"
         )
-    guard = Guard(baseline, later.run, arguments.baseline, settings.guard, settings.tolerances)
-    comparison = guard.compare(later.claims, theses=later.theses)
-    print(render_comparison(comparison, shutil.get_terminal_size().columns))
-    return int(comparison.red)
+    guard = Guard(baseline, later.run, arguments.baseline, settings.for_the_guard)
+    later.run.comparison = guard.compare(later.claims, theses=later.theses)
+    width = shutil.get_terminal_size().columns
+    print(render_comparison(later.run.comparison, width), render_answer(later, width), sep="\n\n")
+    return int(later.run.comparison.red)
 
 
 def merge(arguments: argparse.Namespace) -> int:
     from mechkit.plugin.activation import FROM_REPORT
-    from mechkit.report.merge import join
+    from mechkit.report.merge import join, refuse_incomplete
     from mechkit.report.storage import load_report, save_report
 
-    joined = join({path: load_report(path) for path in arguments.shards})
+    shards = {path: load_report(path) for path in arguments.shards}
+    refuse_incomplete(shards, arguments.families, arguments.keywords)
+    joined = join(shards)
     with tempfile.TemporaryDirectory() as folder:
         save_report(joined, Path(folder))
         return packaged.run_pytest(

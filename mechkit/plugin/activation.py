@@ -109,6 +109,7 @@ def _start(config: pytest.Config) -> Session:
         settings,
         program=_program(config, directory),
         mark_expression=config.getoption("markexpr"),
+        keywords=config.getoption("keyword").strip(),
         merged=load_report(merged) if merged else None,
         workers=worker.get("workercount", 0),
     )
@@ -123,7 +124,7 @@ def _start(config: pytest.Config) -> Session:
     collection = Collection(config, run)
     status = Status(config, run.store)
     reporting = Reporting(config, run, collection, status)
-    session = Session(collection, Judging(config, run, collection.gates), reporting)
+    session = Session(collection, Judging(config, run, collection), reporting)
     for part in (*session, status, Planning(config, run, collection, status.hear)):
         config.pluginmanager.register(part)
     return session

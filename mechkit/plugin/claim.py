@@ -27,6 +27,7 @@ def claim(
     tolerance: float | None = None,
     gates: Sequence[Gate | str] = (),
     revision: int = 1,
+    descriptive: bool = False,
 ) -> Callable[[F], F]:
     """Make a test a claim, with a verdict and a row in the report. Its docstring is the statement.
 
@@ -38,6 +39,8 @@ def claim(
     `gates` are the claims that this one presupposes, by id or as a `Gate`. They run first, and where one is
     not met this claim is `n/a` and does not run. Raise `revision` with a change of rule or measurement: a
     baseline of an earlier one then names the row and does not count it.
+
+    A `descriptive` claim says what a model is like, and other weights never turn the guard red by it.
     """
     check_id(id)
     presupposed = as_gates(gates, f"claim {id}")
@@ -55,7 +58,7 @@ def claim(
     def decorate(test: F) -> F:
         statement = " ".join((inspect.getdoc(test) or "").partition("\n\n")[0].split())
         printed = None if published is None else str(published)
-        rest = scope, checkpoint, tolerance, presupposed, revision, test.__module__
+        rest = scope, checkpoint, tolerance, presupposed, revision, test.__module__, bool(descriptive)
         marked = getattr(pytest.mark, MARK)(Claim(id, statement, source, rule, printed, *rest))
         decorated: F = pytest.mark.usefixtures(CASE_FIXTURE)(marked(test))
         return decorated

@@ -3,22 +3,27 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
+from typing import Any
 
 import pytest
 from _pytest.mark.expression import Expression
 
 from mechkit.errors import InputError
-from mechkit.papers.finding import ROOT
+from mechkit.papers.finding import ROOT, is_bundled
+from mechkit.papers.paper import DECLARED
 from mechkit.plugin.activation import PROGRAM
 from mechkit.plugin.claim import CASE_FIXTURE, claim_among
+from mechkit.plugin.claim_source import Sources
 from mechkit.plugin.costs import Costs
 from mechkit.plugin.gates import Gates
+from mechkit.plugin.identity import project_root
 from mechkit.plugin.items import (
     CASE,
     ROW,
     blank_row,
     claim_of,
+    fixtures_of,
     has_row,
     involved,
     key_of,
@@ -29,6 +34,7 @@ from mechkit.plugin.naming import mistyped
 from mechkit.plugin.run import Run
 from mechkit.plugin.selection import CONTROLS, Case, Target
 from mechkit.plugin.uncollected import find_claim
+from mechkit.verdicts.claim import Claim
 from mechkit.verdicts.manifest import Manifest
 from mechkit.verdicts.thesis import theses_about
 
@@ -42,6 +48,8 @@ class Collection:
         """Those that will run on a subject."""
         self._config, self._run = config, run
         self._collected: list[pytest.Item] = []
+        self._root, self._sources = project_root(config), Sources()
+        self._codes: dict[Any, str | None] = {}
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
         run, claim = self._run, claim_among(metafunc.definition.iter_markers())
@@ -54,7 +62,7 @@ class Collection:
             cases += [
                 dataclasses.replace(case, variation=variation)
                 for case in cases
-                if not case.out_of_scope
+                if not case.out_of_scope and not case.before
                 for variation in run.papers.stresses(measurements_of(metafunc.definition), case)
             ]
 
@@ -106,7 +114,7 @@ class Collection:
         """Only now is the selection final: `--lf` and other plugins narrow it after us."""
         asked = [item for item in session.items if CASE in item.stash]
         self._describe()
-        kept = self._with_gates(asked)
+        kept = self._with_gates(self._with_earlier(asked))
         if self._run.runs_models and not self._config.getoption("collectonly"):
             cheap_first = self.costs.cheap_first(self.manifest.theses, kept)
             kept = kept if cheap_first == kept else sorted(cheap_first, key=self._rank)
@@ -135,6 +143,23 @@ class Collection:
         self.manifest.theses = [dataclasses.replace(t, statement=reworded(t.id, t.statement)) for t in theses]
         self._run.revision = max((claim.revision for claim in claims), default=1)
 
+    def _with_earlier(self, asked: list[pytest.Item]) -> list[pytest.Item]:
+        """With the same claims on the checkpoint that the run is held against, whatever `-k` says of it."""
+        if not self._run.selection.against:
+            return asked
+        earlier = [old for item in asked for old in self.gates.earlier(item)]
+        self._undo_deselection(earlier)
+        for item in earlier:
+            item.stash[ROW].pool = [target.name for target in item.stash[CASE].targets] * item.stash[
+                CASE
+            ].pooled
+        return sorted(dict.fromkeys([*earlier, *asked]), key=self._rank)
+
+    def _undo_deselection(self, items: Iterable[pytest.Item]) -> None:
+        if terminal := self._config.pluginmanager.getplugin("terminalreporter"):
+            deselected, kept = terminal.stats.get("deselected", []), set(items)
+            deselected[:] = [item for item in deselected if item not in kept]
+
     def _with_gates(self, asked: list[pytest.Item]) -> list[pytest.Item]:
         """With what they presuppose, which comes first among each checkpoint's items."""
         gates = dict.fromkeys(gate for item in asked for gate in self.gates.before(item))
@@ -149,9 +174,7 @@ class Collection:
         for gate in gates.keys() - chosen:
             gate.stash[ROW].only_as_gate = True
             gate.stash[ROW].pool = [t.name for t in gate.stash[CASE].targets] * gate.stash[CASE].pooled
-        if terminal := self._config.pluginmanager.getplugin("terminalreporter"):
-            deselected = terminal.stats.get("deselected", [])
-            deselected[:] = [item for item in deselected if item not in gates]
+        self._undo_deselection(gates)
         return sorted(dict.fromkeys([*gates, *asked]), key=self._rank)
 
     def _find(self, claim_id: str, near: pytest.Item) -> list[pytest.Item]:
@@ -176,15 +199,28 @@ class Collection:
             item.extra_keyword_matches.add(claim.id)
             if case.variation:  # So that `-k "not vary-seed"` leaves out a costly stress run.
                 item.extra_keyword_matches.add(f"vary-{case.variation.replace('=', '-')}")
-            row = item.stash[ROW] = blank_row(claim, case, item)
+            row = item.stash[ROW] = blank_row(claim, case, item, self._root)
+            row.code = self._code(claim, item)
             papers = [each.paper for each in measurements_of(item)]
             row.statement, row.rule = (
                 self._run.papers.reworded(claim.id, t, papers) for t in (row.statement, row.rule)
             )
 
+    def _code(self, claim: Claim, item: pytest.Function) -> str | None:
+        if item.function not in self._codes:
+            paper, measurements = DECLARED.get(claim.group), measurements_of(item)
+            ours = claim.group == CONTROLS or (paper and is_bundled(paper))
+            steps = [step.function for each in measurements for own in each.steps for step in own.with_called]
+            self._codes[item.function] = (
+                None
+                if ours and item.path.is_relative_to(ROOT / "claims")
+                else self._sources.digest([item.function, *fixtures_of(item), *steps], claim.module)
+            )
+        return self._codes[item.function]
+
     def _narrow_pool(self, item: pytest.Item) -> None:
         """`-k "not 12b"` drops that checkpoint from the claims across checkpoints too."""
-        if keywords := self._config.getoption("keyword").strip():
+        if (keywords := self._config.getoption("keyword").strip()) and not item.stash[CASE].before:
             case, expression = item.stash[CASE], Expression.compile(keywords)
             own = [*item.keywords, *item.listextrakeywords()]
 
@@ -197,14 +233,19 @@ class Collection:
 
     def _rank(self, item: pytest.Item) -> tuple[int, int, str, str]:
         """A base follows its tuned checkpoints, whose gates say what it must measure. Then come the pairs."""
-        case, targets = item.stash[CASE], self._run.selection.targets
+        case, places = item.stash[CASE], self._places
         if case.pooled:
-            return len(targets) + 1, 0, case.subject, case.variation or ""
+            return len(places) + 1, not case.before, case.subject, case.variation or ""
         target = case.targets[0]
         base = target if target.role == "base" else target.base if reads_base(item) else None
-        tuned = [number for number, each in enumerate(targets) if base and each.base == base]
-        place = max(tuned, default=[*targets, target].index(target))
-        return place, 0 if not base else 1 if base == target else 2, case.subject, case.variation or ""
+        stage = 0 if not base else 1 if base == target else 3 - case.before
+        return places.get(base or target, len(places)), stage, case.subject, case.variation or ""
+
+    @functools.cached_property
+    def _places(self) -> dict[Target, int]:
+        """A base has that of the last checkpoint tuned from it."""
+        numbered = list(enumerate(self._run.selection.targets))
+        return {each: n for n, each in numbered} | {each.base: n for n, each in numbered if each.base}
 
     def _refuse_duplicates(self, items: list[pytest.Item]) -> None:
         seen: dict[tuple[str, str], str] = {}
@@ -218,10 +259,11 @@ class Collection:
         manifest.deselected = set(map(key_of, collected)) - set(map(key_of, filter(has_row, kept)))
         as_written = sorted(filter(has_row, collected), key=lambda item: (item.path, item.location[1] or 0))
         manifest.order = list(dict.fromkeys(item.stash[ROW].id for item in as_written))
+        manifest.files = {row.id: row.test for item in as_written if (row := item.stash[ROW]).test}
 
         def from_root(paths: list[str]) -> list[str]:
-            here, root = config.invocation_params.dir, config.rootpath.resolve()
-            return [os.path.relpath((here / path).resolve(), root) for path in paths]
+            here = config.invocation_params.dir
+            return [os.path.relpath((here / path).resolve(), self._root) for path in paths]
 
         if not config.getoption("lf", False):  # It hides the tests that passed from collection.
             manifest.paths = from_root([argument for argument in config.args if "::" not in argument])

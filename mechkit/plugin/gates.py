@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import pytest
 
 from mechkit.errors import InputError
-from mechkit.plugin.items import CASE, ROW, claim_of
+from mechkit.plugin.items import CASE, ROW, claim_of, has_row
 from mechkit.plugin.run import Run
 from mechkit.plugin.selection import Target
 from mechkit.verdicts.gate import Gate, is_met, unprinted, why_unmet
 from mechkit.verdicts.phrases import short_names
-from mechkit.verdicts.records import ALL, Result, Unmet
+from mechkit.verdicts.records import ALL, BEFORE, Result, Unmet
 
 
 @dataclass
@@ -29,7 +29,8 @@ class Gates:
     def __init__(self, run: Run, find: Callable[[str, pytest.Item], list[pytest.Item]]) -> None:
         """`find` collects what the items lack of a claim, by its id and an item near it."""
         self._run, self._find = run, find
-        self._items: dict[str, list[pytest.Item]] = {}
+        self._items: dict[str, dict[str, list[pytest.Item]]] = {}
+        """By claim and subject."""
         self._rows: dict[pytest.Item, Result] = {}
         self._searched: set[str] = set()
         self._faults: dict[pytest.Item, str] = {}
@@ -37,7 +38,7 @@ class Gates:
     def add(self, items: Iterable[pytest.Item]) -> None:
         for item in items:
             if claim := claim_of(item):
-                self._items.setdefault(claim.id, []).append(item)
+                self._items.setdefault(claim.id, {}).setdefault(item.stash[CASE].subject, []).append(item)
 
     def record(self, item: pytest.Item, row: Result) -> None:
         self._rows[item] = row
@@ -68,13 +69,24 @@ class Gates:
             return []
         return list(found)
 
+    def earlier(self, item: pytest.Item) -> list[pytest.Item]:
+        """The items whose rows this one is held against."""
+        old, case = self._run.selection.against, item.stash[CASE]
+        if old is None or not has_row(item) or case.before:
+            return []
+        row, is_base = item.stash[ROW], not case.pooled and case.targets[0].role == "base"
+        subject = BEFORE if case.pooled else (old.base and old.base.name) if is_base else old.name
+        found = self._items.get(row.claim, {}).get(subject or "", [])
+        return [each for each in found if has_row(each) and each.stash[ROW].id == row.id and each != item]
+
     def is_open(self, item: pytest.Item, target: Target) -> bool:
         """Whether `item` is known, by now, to be going to measure `target`."""
         if item in self._faults:
             return False
         groups = (group for gate in _gates_of(item) for group in self._judging(gate, item, target))
         known = all(self.is_judged(each) for group in groups for each in group)
-        return self._run.ungated or (known and bool(self.passage(item, [target]).passing))
+        is_wanted = self._run.ungated or self._was_met(item)
+        return is_wanted or (known and bool(self.passage(item, [target]).passing))
 
     def is_shut(self, item: pytest.Item, target: Target) -> bool:
         """Whether `item` is known, by now, not to be going to measure `target`."""
@@ -84,7 +96,11 @@ class Gates:
             rows = ([self._rows[each] for each in group if self.is_judged(each)] for group in groups)
             return bool(groups) and not any(all(is_met(gate, row) for row in own) for own in rows)
 
-        return item in self._faults or (not self._run.ungated and any(map(shuts, _gates_of(item))))
+        is_gated = not self._run.ungated and any(map(shuts, _gates_of(item)))
+        return item in self._faults or (is_gated and not self._was_met(item))
+
+    def _was_met(self, item: pytest.Item) -> bool:
+        return has_row(item) and self._run.was_met(item.stash[ROW])
 
     def passage(self, item: pytest.Item, targets: Sequence[Target]) -> Passage:
         if item in self._faults:
@@ -131,13 +147,14 @@ class Gates:
             return []
 
         def on(subject: str) -> list[pytest.Item]:
-            own = [each for each in self._items.get(gate.claim, ()) if each.stash[CASE].subject == subject]
+            own = self._items.get(gate.claim, {}).get(subject, [])
             # Under a variation that cannot affect the gate, its default run serves.
             varied = [each for each in own if each.stash[CASE].variation == item.stash[CASE].variation]
             return varied or [each for each in own if not each.stash[CASE].variation]
 
-        twins = [each.name for each in self._run.selection.targets if each.base == target]
-        for subjects in ([target.name], [ALL], [target.base.name] if target.base else twins):
+        pool = BEFORE if item.stash[CASE].before else ALL
+        twins = (each.name for each in self._run.selection.targets if each.base == target)
+        for subjects in ([target.name], [pool], [target.base.name] if target.base else twins):
             if groups := list(filter(None, map(on, subjects))):
                 return groups
         if gate.claim not in self._searched:

@@ -1,9 +1,14 @@
 """What a pytest item carries when it is one claim on one subject."""
 
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
 import pytest
 
 from mechkit.papers.paper import Measurement
-from mechkit.plugin.claim import CASE_FIXTURE, claim_among
+from mechkit.plugin.claim import claim_among
+from mechkit.plugin.identity import file_of, parameters_of
 from mechkit.plugin.selection import Case, Target
 from mechkit.verdicts.claim import Claim
 from mechkit.verdicts.records import Result
@@ -19,17 +24,21 @@ def claim_of(item: pytest.Item) -> Claim | None:
     return claim_among(item.iter_markers())
 
 
-def measurements_of(test: pytest.Item) -> list[Measurement]:
-    """Behind the papers' fixtures that it takes."""
+def fixtures_of(test: pytest.Item) -> list[Callable[..., Any]]:
     info = getattr(test, "_fixtureinfo", None)
-    definitions = []
+    functions = []
     for name in info.names_closure if info else ():
         # An overridden fixture counts only if its namesake asks for it.
         for each in reversed(info.name2fixturedefs.get(name, ()) if info else ()):
-            definitions.append(each)
+            functions.append(each.func)
             if name not in each.argnames:
                 break
-    return [found for each in definitions if (found := getattr(each.func, "measurement", None))]
+    return functions
+
+
+def measurements_of(test: pytest.Item) -> list[Measurement]:
+    """Behind the papers' fixtures that it takes."""
+    return [found for each in fixtures_of(test) if (found := getattr(each, "measurement", None))]
 
 
 def reads_base(item: pytest.Item) -> bool:
@@ -59,9 +68,9 @@ def key_of(item: pytest.Item) -> tuple[str, str]:
     return item.stash[ROW].id if ROW in item.stash else item.nodeid, item.stash[CASE].subject
 
 
-def blank_row(claim: Claim, case: Case, item: pytest.Function) -> Result:
+def blank_row(claim: Claim, case: Case, item: pytest.Function, root: Path) -> Result:
     return Result(
-        id=claim.id + _own_parameters(item),
+        id=claim.id + parameters_of(item),
         subject=case.subject,
         verdict="error",
         reason="the claim did not run to its end; a worker may have died",
@@ -71,26 +80,9 @@ def blank_row(claim: Claim, case: Case, item: pytest.Function) -> Result:
         statement=claim.statement,
         source=claim.source,
         tolerance=claim.tolerance,
-        # An installed paper lies elsewhere on each machine.
-        test=item.nodeid.partition("::")[0] if item.path.is_relative_to(item.config.rootpath) else None,
+        test=file_of(item, root),
         gates=[gate.claim for gate in claim.gates],
         reads_base=reads_base(item),
         revision=claim.revision,
+        descriptive=claim.descriptive,
     )
-
-
-def _own_parameters(item: pytest.Function) -> str:
-    """A claim that its author parametrises gets a row for each value."""
-    own = [
-        # Other objects may print an address, which no baseline could match.
-        str(value) if _is_plain(value) else f"{name}{item.callspec.indices[name]}"
-        for name, value in item.callspec.params.items()
-        if name != CASE_FIXTURE
-    ]
-    return f"[{'-'.join(own)}]" if own else ""
-
-
-def _is_plain(value: object) -> bool:
-    if isinstance(value, tuple | list):
-        return all(map(_is_plain, value))
-    return isinstance(value, str | int | float | None)

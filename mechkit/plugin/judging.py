@@ -1,9 +1,7 @@
 """From a test's outcome to a verdict, and from the verdict and the baseline back to pytest's outcome."""
 
-import functools
-import re
+import contextlib
 import shutil
-import textwrap
 from collections.abc import Generator
 
 import pytest
@@ -11,23 +9,29 @@ from _pytest.runner import runtestprotocol
 from pydantic import BaseModel
 
 from mechkit.errors import MechkitError, NotApplicable
-from mechkit.plugin.gates import Gates
-from mechkit.plugin.items import CASE, ROW, UNSEEN, involved
+from mechkit.plugin import junit
+from mechkit.plugin.calling import Ending, ending, refuse_unrunnable, returning_nothing, worst
+from mechkit.plugin.collection import Collection
+from mechkit.plugin.items import CASE, ROW, UNSEEN, claim_of, has_row, involved, reads_base
+from mechkit.plugin.properties import as_property, is_property
 from mechkit.plugin.run import Run
 from mechkit.plugin.trial import Trial
 from mechkit.progress import printable, wrapped
-from mechkit.report import wording
-from mechkit.verdicts.records import Change, Result, Rows, RunInfo, Verdict
-from mechkit.verdicts.regression import Guard
+from mechkit.report import comparison, wording
+from mechkit.verdicts.records import Change, Result, Rows, RunInfo, SubjectInfo
 from mechkit.verdicts.row import filled
-from mechkit.verdicts.rule import Evidence, RuleNotMet, encodable
+from mechkit.verdicts.rule import Evidence, encodable
 
 
 class Message(BaseModel):
     """Travels as one JSON string on a test report, since xdist carries built-in types only."""
 
     result: Result
-    run: RunInfo
+    run: RunInfo | None = None
+    """Only in a process's first message: it is as long as the series."""
+    subjects: list[SubjectInfo] = []
+    """What is known by now of those that the claim reads."""
+    model_loads: int = 0
     variation: str | None = None
     tables: list[tuple[str, dict[str, Rows]]] = []
     explained: bool = True
@@ -35,17 +39,24 @@ class Message(BaseModel):
 
 
 _TRIAL = pytest.StashKey[Trial]()
+_SUBTESTS = pytest.StashKey[list[Ending]]()
+_IS_RUNNING = pytest.StashKey[bool]()
 
 
 class Judging:
-    def __init__(self, config: pytest.Config, run: Run, gates: Gates) -> None:
-        self._config, self._run, self._gates = config, run, gates
+    def __init__(self, config: pytest.Config, run: Run, collection: Collection) -> None:
+        self._config, self._run, self._collection, self._gates = config, run, collection, collection.gates
         self._sent_tables: set[tuple[str, str, frozenset[str]]] = set()
+        self._sent_run: bool | None = None
+        """Whether the checkpoints had been looked at when the run was last described."""
 
     def begin(self, item: pytest.Item) -> Trial:
         claim_id = item.stash[ROW].id if ROW in item.stash else None
         trial = item.stash[_TRIAL] = Trial(self._run, item.stash[CASE], claim_id)
-        case = item.stash[CASE]
+        case, evidence = item.stash[CASE], trial._evidence
+        item.stash[_SUBTESTS] = []
+        if claim_id and isinstance(item, pytest.Function):
+            refuse_unrunnable(item.function)
         if self._run.runs_models:
             self._run.preflight.require(case.targets if case.out_of_scope else involved(item))
         if case.out_of_scope:
@@ -53,90 +64,139 @@ class Judging:
         passage = self._gates.passage(item, case.targets)
         if passage.error:
             raise MechkitError(passage.error)
+        was_met = has_row(item) and self._run.was_met(item.stash[ROW])
+        evidence.stops_at = "nothing" if was_met else "a clear miss" if claim_id else "any miss"
         trial._unmet, trial._targets = passage.unmet, tuple(passage.passing)
         if not passage.passing:
-            raise NotApplicable(passage.reasons[0])
-        trial._evidence.notes += passage.notes
+            if not was_met:
+                raise NotApplicable(passage.reasons[0])
+            trial._targets, evidence.withheld, evidence.is_behind_a_gate = (
+                case.targets,
+                passage.reasons[0],
+                True,
+            )
+        evidence.notes += passage.notes
         return trial
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> None:
-        """Gates come first in the order, but another worker may have had them, or a plugin moved them."""
-        for gate in self._gates.before(item) if CASE in item.stash else ():
-            if not self._gates.is_judged(gate):
-                judge_unseen(gate, item)
+        """What it presupposes comes first in the order, but another worker may have had it."""
+        if CASE not in item.stash:
+            return
+        earlier = self._gates.earlier(item)
+        if not all(map(self._gates.is_judged, earlier)):
+            # All at once, or two models would take turns on the device.
+            stage = reads_base(item), item.stash[CASE].pooled
+            old = (each for each in self._collection.items if each.stash[CASE].before)
+            earlier += [each for each in old if (reads_base(each), each.stash[CASE].pooled) == stage]
+        for needed in (*earlier, item):
+            for each in (*self._gates.before(needed), needed):
+                if each is not item and not self._gates.is_judged(each):
+                    judge_unseen(each, item)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        if ROW not in item.stash or not isinstance(item, pytest.Function):
+            return (yield)
+        function, evidence = item.obj, item.stash[_TRIAL]._evidence
+        with contextlib.ExitStack() as stack:
+            if is_property(function):
+                seed = self._run.papers.seed(item.stash[CASE].variation)
+                stack.enter_context(as_property(function, evidence, seed, item.fixturenames))
+            else:
+                item.obj = returning_nothing(function)
+            item.stash[_IS_RUNNING] = True
+            try:
+                return (yield)
+            finally:
+                item.obj, item.stash[_IS_RUNNING] = function, False
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        error = call.excinfo.value if call.excinfo else None
-        verdict, reason = _verdict(error, call.when)
-        reason = reason and encodable(reason)
+        if CASE not in item.stash:
+            return (yield)
+        error, claim = call.excinfo.value if call.excinfo else None, claim_of(item)
+        verdict, reason = ending(error, claim.module if claim else "", in_body=call.when == "call")
         explained = verdict != "error" or isinstance(error, MechkitError)
-        if CASE in item.stash and error and explained and (ROW in item.stash or verdict == "n/a"):
+        is_subtest = item.stash.get(_IS_RUNNING, False)
+        if is_subtest or (error and explained and (claim or verdict == "n/a")):
             # Formatting a traceback that nobody will see takes a tenth of a second for each claim.
             call.excinfo = None
         report = yield
-        if CASE not in item.stash or (error is None and call.when != "call"):
-            return report
-        if ROW not in item.stash:
+        if is_subtest:  # The claim's own outcome tells of it.
+            item.stash[_SUBTESTS].append((verdict, reason))
+            vars(report)["mechkit_status"] = "subtest"
+        elif not claim:
             if verdict == "n/a":
                 _skip(report, item, reason)
-            return report
+        elif error or call.when == "call":
+            result = self._row(item, worst([(verdict, reason), *item.stash.get(_SUBTESTS, [])]), error)
+            if UNSEEN not in item.stash:
+                self._tell(report, item, result, explained=explained or result.verdict != "error")
+        return report
 
-        trial = item.stash.get(_TRIAL, None) or Trial(self._run, item.stash[CASE])
-        result = filled(item.stash[ROW], trial._evidence, verdict, reason)
+    def _row(self, item: pytest.Item, ended: Ending, error: BaseException | None) -> Result:
+        trial = item.stash.setdefault(_TRIAL, Trial(self._run, item.stash[CASE]))
+        result = filled(item.stash[ROW], trial._evidence, *ended)
         result.unmet = trial._unmet
         if trial._case.pooled:
-            result.pool = [target.name for target in trial._targets]
-        if isinstance(error, NotApplicable):
+            result.pool = [] if trial._evidence.is_behind_a_gate else [t.name for t in trial._targets]
+        if isinstance(error, NotApplicable) and result.verdict == "n/a":
             result.settled_by = error.settled_by and encodable(str(error.settled_by))
         self._gates.record(item, result)
-        if UNSEEN in item.stash:
-            return report
-        message = Message(
-            result=result, run=self._run.info(), variation=trial._case.variation, explained=explained
-        )
+        if self._run.guard and not trial._case.variation:
+            self._run.guard.add(result)
+        return result
+
+    def _tell(self, report: pytest.TestReport, item: pytest.Item, result: Result, *, explained: bool) -> None:
+        run, trial = self._run, item.stash[_TRIAL]
+        message = Message(result=result, variation=trial._case.variation, explained=explained)
+        if self._sent_run != run.preflight.is_done:
+            message.run, self._sent_run = run.info(), run.preflight.is_done
+        if run.runs_models:
+            message.subjects, message.model_loads = (
+                [*map(run.subject_info, involved(item))],
+                run.slot.model_loads,
+            )
         vars(report).pop("wasxfail", None)  # An xfail mark must not swallow an error.
         if trial._case.variation is None:
             message.tables = self._unsent(trial._evidence)
             self._set_outcome(report, item, result, explained)
-            properties = {"claim": result.id, "subject": result.subject, "verdict": result.verdict}
-            item.user_properties += [*properties.items(), ("value", result.value), ("rule", result.rule)]
-            report.user_properties = list(item.user_properties)
-        elif call.when == "setup":
-            _skip(report, item, reason)
+            if junit.has_room_in_cases(self._config):
+                item.user_properties += junit.properties(result)
+                report.user_properties = list(item.user_properties)
+        elif report.when == "setup":
+            _skip(report, item, result.reason)
         else:
             report.outcome, report.longrepr = "passed", None  # A stress result never changes the exit code.
         vars(report)["mechkit"] = message.model_dump_json()
         vars(report)["mechkit_status"] = "stressed" if trial._case.variation else result.verdict
-        return report
-
-    @functools.cached_property
-    def _guard(self) -> Guard | None:
-        if self._run.runs_models and self._run.baseline:
-            self._run.preflight.check()  # It finds the weights, on which the default guard depends.
-        return self._run.guard(self._run.info())
 
     def _set_outcome(
         self, report: pytest.TestReport, item: pytest.Item, result: Result, explained: bool
     ) -> None:
-        recording = bool(self._run.settings.save or self._run.merged)
-        change = self._guard.judge(result) if self._guard else None
+        guard, recording = self._run.guard, bool(self._run.settings.save or self._run.merged)
+        change = guard.judge(result) if guard else None
         fails = result.verdict == "fails" and not recording and not result.only_as_gate
-        red = bool(change and change.red and not self._run.merged) if self._guard else fails
+        red = bool(change and change.red and not self._run.merged) if guard else fails
+        was_held = change is not None and change.old_verdict == "holds" and change.kind == "verdict"
         if result.verdict == "error":
             report.outcome = "failed"
             report.longrepr = printable(result.reason or "") if explained else report.longrepr
         elif red:
-            report.outcome, report.longrepr = "failed", _failure_text(result, change)
-        elif result.verdict == "n/a":
+            # In its setup, pytest would call it an error.
+            report.outcome, report.longrepr, report.when = "failed", _failure_text(result, change), "call"
+        elif result.verdict == "n/a" and not was_held:
             _skip(report, item, result.reason)
-        elif result.verdict == "fails":
+        elif result.verdict != "holds":
             report.outcome, report.longrepr = "skipped", _failure_text(result, None)
             unguarded = "recorded as failing" if recording else "it ran only as a gate"
-            report.wasxfail = change.kind if change else "as in the baseline" if self._guard else unguarded
+            report.wasxfail = (
+                comparison.kind(change) if change else "as in the baseline" if guard else unguarded
+            )
         else:
             report.outcome, report.longrepr = "passed", None
 
@@ -159,22 +219,6 @@ def judge_unseen(gate: pytest.Item, before: pytest.Item | None) -> None:
         del gate.stash[UNSEEN]
 
 
-def _verdict(error: BaseException | None, phase: str) -> tuple[Verdict, str | None]:
-    if error is None:
-        return "holds", None
-    if isinstance(error, NotApplicable | pytest.skip.Exception):
-        return "n/a", str(error)
-    if isinstance(error, RuleNotMet | MechkitError):
-        return "fails" if isinstance(error, RuleNotMet) else "error", str(error)
-    # The first line only: the rest of a failed assert may be pages of tensors.
-    first_line = textwrap.shorten(str(error).partition("\n")[0], 200)
-    if phase == "call" and isinstance(error, AssertionError | pytest.fail.Exception):
-        if re.search(r"^assert .*(?<![\w'\"])nan(?![\w'\"])", str(error), re.MULTILINE):
-            return "error", f"an assert met NaN, so there is no verdict ({first_line})"
-        return "fails", first_line or "an assert failed"
-    return "error", f"{type(error).__name__}: {first_line}"
-
-
 def _failure_text(result: Result, change: Change | None) -> str:
     lines = [
         f"{result.id}: {result.verdict} on {result.subject}: {result.reason or wording.measured(result)}"
@@ -184,8 +228,7 @@ def _failure_text(result: Result, change: Change | None) -> str:
             f"rule: {result.rule}" + (f" (published: {result.published})" if result.published else "")
         )
     if change and change.old_verdict:
-        _, _, _, old, new, tolerance = wording.changes_table([change]).rows[0]
-        lines.append(f"baseline: {old}; now: {new}; tolerance: {tolerance}")
+        lines.append(f"against the baseline: {comparison.details(change)}")
     return "\n".join(wrapped(line, shutil.get_terminal_size().columns) for line in lines)
 
 

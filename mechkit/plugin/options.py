@@ -5,12 +5,15 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from mechkit.errors import InputError
 from mechkit.papers.parts import Option
 from mechkit.paths import as_path, as_text, is_utf8
 from mechkit.plugin.project import BY_CLAIM, project_file, read_project
+
+if TYPE_CHECKING:
+    from mechkit.verdicts.guard import GuardSettings
 
 
 def argparse_settings(option: Option) -> dict[str, Any]:
@@ -73,6 +76,7 @@ OPTIONS = (
     Option("plan", None, "load no weights: say what the run would download, and its memory and time"),
     Option("save", "FILE", "record a baseline"),
     Option("compare", "FILE", "compare with a baseline"),
+    Option("against", "ID_OR_DIR[@REV]", "measure this checkpoint too, and compare as with its baseline"),
     Option("guard", "values|verdicts", "what makes a comparison red", choices=("values", "verdicts")),
     Option("trust-remote-code", None, "allow a checkpoint's own code and pickled weights"),
     Option("report", "DIR", "where the report goes (default: reports/latest)"),
@@ -97,6 +101,7 @@ class Settings:
     plan: bool = False
     save: str | None = None
     compare: str | None = None
+    against: str | None = None
     guard: Literal["values", "verdicts"] | None = None
     trust_remote_code: bool = False
     report: str = "reports/latest"
@@ -117,6 +122,12 @@ class Settings:
         if not (self.save and self.compare):
             return False
         return os.path.realpath(self.path(self.save)) == os.path.realpath(self.path(self.compare))
+
+    @property
+    def for_the_guard(self) -> "GuardSettings":
+        from mechkit.verdicts.guard import GuardSettings
+
+        return GuardSettings(self.guard, self.tolerances, self.max_loss)
 
     def as_arguments(self) -> list[str]:
         """The options that decide what is measured."""
@@ -142,6 +153,12 @@ def read_settings(given: dict[str, Any], directory: Path, root: Path | None = No
     if settings.saves_over_its_baseline and len(asked := {"save", "compare"} & given.keys()) == 1:
         # The command line says which of the two is meant this time.
         settings = replace(settings, save=None) if "compare" in asked else replace(settings, compare=None)
+    if settings.against and settings.compare:
+        if len(asked := {"against", "compare"} & given.keys()) != 1:
+            raise InputError("--claims-against and --claims-compare each name what to compare with; drop one")
+        settings = replace(settings, compare=None) if "against" in asked else replace(settings, against=None)
+    if settings.against and not settings.model:
+        raise InputError("--claims-against needs --claims-model, the checkpoint that is held against it")
     if settings.published and (settings.model or settings.stress):
         raise InputError("--claims-published runs no model; drop --claims-model and --claims-stress")
     if settings.plan and (settings.published or "plan" not in given):

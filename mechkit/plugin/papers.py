@@ -91,6 +91,9 @@ class Papers:
         texts = self.variations.of_paper(paper, self._protocol(variation) if variation else self.protocol)
         return paper._choices.of(texts | (paper._base_choices if audited else {}))
 
+    def seed(self, variation: str | None) -> int:
+        return int((self._protocol(variation) if variation else self.protocol).get("seed", 42))
+
     def stresses(self, measurements: Iterable[Measurement], case: Case) -> list[str]:
         """The variations that can change what these measurements give."""
         names = set()

@@ -20,7 +20,7 @@ class Preflight:
         self.prompting: dict[str, Prompting] = {}
         self.data: dict[str, DataInfo] = {}
         self._subject, self._papers, self._base_is_given = subject, papers, base_is_given
-        self._done = False
+        self.is_done = False
         # By the checkpoints that a claim must involve to meet it: none, one, or a pair.
         self._problems: dict[frozenset[Target], Exception] = {}
 
@@ -36,7 +36,7 @@ class Preflight:
                 raise problem.with_traceback(None) if isinstance(problem, MechkitError) else problem
 
     def check(self) -> None:
-        if self._done:
+        if self.is_done:
             return
         for target in self.needed:
             self._attempt(self._check_checkpoint, target)
@@ -48,7 +48,7 @@ class Preflight:
                 self._problems[frozenset([base])] = self._problems[frozenset((tuned[0], base))]
         for target in self.usable():
             self._attempt(self._check_data, target)
-        self._done = True
+        self.is_done = True
         self._name_duplicates()
         if self.usable() and frozenset() not in self._problems:
             for message in dict.fromkeys(map(str, self._problems.values())):

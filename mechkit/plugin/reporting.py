@@ -8,28 +8,48 @@ import pytest
 
 from mechkit import progress
 from mechkit.errors import InputError, MechkitError
+from mechkit.plugin import junit
 from mechkit.plugin.collection import Collection
+from mechkit.plugin.identity import project_root
 from mechkit.plugin.items import UNSEEN
 from mechkit.plugin.judging import Message
 from mechkit.plugin.run import Run
 from mechkit.plugin.status import Forecast, Status
-from mechkit.report import terminal, wording
+from mechkit.report import comparison, terminal, wording
 from mechkit.report.publish import publish
 from mechkit.report.recording import updated
 from mechkit.report.storage import baseline_flaw, load_report, save_baseline
 from mechkit.report.tables import TableSet
+from mechkit.verdicts.guard import without_reference
 from mechkit.verdicts.manifest import Manifest
-from mechkit.verdicts.records import JUDGED, Report, Result, RunInfo, Stressed, ThesisResult
+from mechkit.verdicts.records import (
+    BEFORE,
+    JUDGED,
+    Report,
+    Result,
+    RunInfo,
+    Stressed,
+    SubjectInfo,
+    ThesisResult,
+)
 from mechkit.verdicts.standing import Settling, standings
 from mechkit.verdicts.tolerance import names_claim
 
 _MOST_FAILURES_IN_FULL = 3
+_STATUSES = {
+    "error": ("error", "E", "ERROR"),
+    "stressed": ("stressed", "~", "STRESSED"),
+    "subtest": ("", "", ""),
+}
 
 
 class Reporting:
     def __init__(self, config: pytest.Config, run: Run, collection: Collection, status: Status) -> None:
         self._config, self._run, self._manifest = config, run, collection.manifest
-        self._status, self._settling = status, Settling()
+        self._status = status
+        self._settling: Settling | None = None
+        self._failed: set[tuple[str, str]] = set()
+        self._learnt: dict[str, SubjectInfo] = {}
         self._results: dict[tuple[str, str], Result] = {}
         self._stress: dict[tuple[str, str], dict[str, Stressed]] = {}
         self._tables = TableSet()
@@ -72,7 +92,12 @@ class Reporting:
             return
         message = Message.model_validate_json(vars(report)["mechkit"])
         result, key = message.result, (message.result.id, message.result.subject)
-        self._infos["merged" if self._run.merged else getattr(report, "worker_id", "main")] = message.run
+        worker = "merged" if self._run.merged else getattr(report, "worker_id", "main")
+        info = self._infos[worker] = message.run or self._infos[worker]
+        if not self._run.merged:
+            info.model_loads = message.model_loads
+        for seen in message.subjects:
+            self._learnt[seen.name] = seen.completed_by(self._learnt.get(seen.name, seen))
         try:
             for subject, tables in message.tables:
                 self._tables.add(subject, tables)
@@ -86,10 +111,11 @@ class Reporting:
         self._results[key] = result
         if not message.explained:
             self._with_traceback.setdefault(result.reason, report)
-        names = wording.short_names(subject.name for subject in message.run.subjects)
-        for thesis in self._settling.after(result, self._manifest, message.run, self._results):
-            where = names.get(thesis.subject, "all checkpoints")
-            self._status.settle(f"{thesis.standing.upper()} on {where}: {thesis.id}")
+        junit.add_values(self._config, report, result)
+        self._failed.update([key] if report.failed else [])
+        self._settling = self._settling or Settling(self._manifest, info)
+        for thesis, name in self._settling.after(result):
+            self._status.settle(f"{thesis.standing.upper()} on {name}: {thesis.id}")
 
     def receive_forecast(self, text: str) -> None:
         if not self._is_worker:
@@ -105,8 +131,7 @@ class Reporting:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
-        statuses = {"error": ("error", "E", "ERROR"), "stressed": ("stressed", "~", "STRESSED")}
-        return statuses.get(getattr(report, "mechkit_status", ""))
+        return _STATUSES.get(getattr(report, "mechkit_status", ""))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -122,6 +147,8 @@ class Reporting:
         if self._run.merged and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK  # The shards held no claim across checkpoints.
         stopped = session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self._collected_all:
+            self._miss_all_claims(session)
         partial = bool(stopped or session.shouldfail or session.shouldstop or not self._collected_all)
         if not (self._results or self._manifest.selected):
             if not partial:
@@ -129,13 +156,19 @@ class Reporting:
             return
 
         report = self._report = self._assemble(partial=partial)
-        if report.run.comparison and report.run.comparison.red:
-            self._fail(session)
-        if report.count("error"):
-            self._fail(session)
+        red = (
+            [change for change in report.run.comparison.changes if change.red]
+            if report.run.comparison
+            else []
+        )
+        for change in red:
+            self._fail_row(session, change.id, change.subject, comparison.details(change))
+        if errors := [result for result in report.claims if result.verdict == "error"]:
+            for result in errors:
+                self._fail_row(session, result.id, result.subject, result.reason or "error")
         elif not any(result.verdict in JUDGED and self._is_of_use(result) for result in report.claims):
             self._fail(session, "No claim was judged.")
-        self._mention_unused_tolerances()
+        self._mention_unused_settings()
         if self._run.settings.stress and not self._stress:
             self._closing_lines.append(
                 "Nothing was stressed: no selected claim reads a Paper's step that declares a choice."
@@ -163,28 +196,37 @@ class Reporting:
             # Where the terminal lacks a character, pytest escapes all that it was given, newlines too.
             for line in terminal.render(self._report, width, verbose=verbose).splitlines():
                 terminalreporter.line(line)
-        for line in "\n".join(progress.wrapped(each, width) for each in self._closing_lines).splitlines():
+        last = [progress.wrapped(each, width) for each in self._closing_lines]
+        if self._report and self._report.run.comparison:
+            last += ["", terminal.render_answer(self._report, width)]
+        for line in "\n".join(last).splitlines():
             terminalreporter.line(line)
 
     def _is_of_use(self, result: Result) -> bool:
         """A gate alone answers nothing that the user asked, unless it is recorded or guarded."""
-        return not result.only_as_gate or bool(self._run.baseline or self._run.settings.save)
+        return not result.only_as_gate or bool(self._run.is_guarded or self._run.settings.save)
 
     def _finish_without_claims(self, session: pytest.Session) -> None:
         """Other tests ran, and must not pass for a guard."""
         if self._run.settings.save:
             self._fail(session, "No claim was selected, so no baseline was saved.")
-        elif self._run.baseline:
+        else:
+            self._miss_all_claims(session)
+
+    def _miss_all_claims(self, session: pytest.Session) -> None:
+        if self._run.baseline:
             name, baseline = self._run.baseline
             if gone := sorted({old.id for old in baseline.claims if self._manifest.was_due(old)}):
                 self._fail(session, f"No claim ran, and these of {name} have vanished: {', '.join(gone)}")
 
-    def _mention_unused_tolerances(self) -> None:
-        if self._run.baseline:
-            known = [*self._manifest.order, *(old.id for old in self._run.baseline[1].claims)]
+    def _mention_unused_settings(self) -> None:
+        if self._run.is_guarded:
+            settings, old = self._run.settings, self._run.baseline[1].claims if self._run.baseline else []
+            known = {*self._manifest.order, *(row.id for row in old)}
             self._closing_lines += [
-                f"The tolerance for {pattern} in [tool.mechkit] matches no claim; check its spelling."
-                for pattern in self._run.settings.tolerances
+                f"The {name} for {pattern} in [tool.mechkit] matches no claim; check its spelling."
+                for name, table in (("tolerance", settings.tolerances), ("max-loss", settings.max_loss))
+                for pattern in table
                 if not any(names_claim(pattern, claim) for claim in known)
             ]
 
@@ -202,15 +244,19 @@ class Reporting:
             update={"model_loads": sum(i.model_loads for i in infos), "partial": partial}
         )
         # Only the worker that ran a model knows its path for sure.
-        seen = [subject for each in infos for subject in each.subjects]
-        info.subjects = [own.completed_by(*(s for s in seen if s.name == own.name)) for own in info.subjects]
+        info.subjects = [own.completed_by(self._learnt.get(own.name, own)) for own in info.subjects]
         subjects = [subject.name for subject in info.subjects]
-        claims = [*self._manifest.order, *sorted(claim for claim, _ in results)]
-        ordered = sorted(
-            results.values(), key=lambda r: (claims.index(r.id), [*subjects, r.subject].index(r.subject))
+        claims, places = (
+            {name: number for number, name in enumerate(dict.fromkeys(names))}
+            for names in (
+                [*self._manifest.order, *sorted(claim for claim, _ in results)],
+                [*subjects, BEFORE],
+            )
         )
+        ordered = sorted(results.values(), key=lambda r: (claims[r.id], places.get(r.subject, len(places))))
         theses = self._standings(info, ordered, self._run.merged)
-        if guard := self._run.guard(info):
+        baseline = self._run.baseline and self._located(self._run.baseline[1])
+        if guard := self._run.new_guard(info, baseline):
             info.comparison = guard.compare(
                 ordered,
                 lambda old: not partial and self._was_due(old),
@@ -218,6 +264,9 @@ class Reporting:
                 lambda old: not partial and not self._run.merged and self._manifest.is_gone(old),
             )
         return Report(run=info, theses=theses, claims=ordered, tables=self._tables.tidy(subjects))
+
+    def _located(self, baseline: Report) -> Report:
+        return self._manifest.located(baseline, project_root(self._config))
 
     def _was_due(self, old: Result) -> bool:
         # A merge selects nothing, so there a missing row means a missing shard.
@@ -233,29 +282,24 @@ class Reporting:
         path = self._run.settings.path(name)
         if baseline_flaw(report) or not path.is_file() or not path.stat().st_size:
             return report
-        comparison = report.run.comparison
-        if comparison and comparison.red and self._run.settings.saves_over_its_baseline:
+        if report.run.comparison and report.run.comparison.red and self._run.settings.saves_over_its_baseline:
             raise InputError(
                 f"{name} was not written, because the comparison with it is red; to accept the "
                 f"changes, run with --claims-save={name} alone"
             )
-        try:
-            earlier = load_report(path, table_files=False)
-        except InputError as error:
-            if not self._manifest.deselected and self._manifest.paths:
-                return report
-            raise InputError(f"{name} was not written, because rows of it could be lost: {error}") from None
+        earlier = self._located(without_reference(load_report(path, table_files=False)))
         # A merge drops no row, as a shard may be missing by mistake.
         whole = updated(earlier, report, name, lambda old: not self._run.merged and self._was_due(old))
         if whole is not report:
             whole.theses = self._standings(whole.run, whole.claims, earlier)
-            kept = sum(row not in report.claims for row in whole.claims)
+            kept = len({id(row) for row in whole.claims} - {id(row) for row in report.claims})
             self._closing_lines.append(f"{name} keeps {wording.counted(kept, 'row')} that this run left out.")
         return whole
 
     def _save_baseline(self, session: pytest.Session, report: Report, name: str) -> None:
         try:
-            save_baseline(self._over_the_earlier_baseline(report, name), self._run.settings.path(name))
+            whole = self._over_the_earlier_baseline(without_reference(report), name)
+            save_baseline(whole, self._run.settings.path(name))
             self._closing_lines.append(f"Baseline: {name}")
         except MechkitError as error:
             self._fail(session, f"The baseline {error}.")
@@ -269,14 +313,27 @@ class Reporting:
             main_tables = [table for paper in papers for table in paper._main_tables]
             publish(report, self._run.settings.path(name), figures, main_tables, self._run.store)
             self._closing_lines.append(f"Report: {name}/claims.html, .md and .json")
+        except MechkitError as error:
+            self._fail(session, f"The report was not written: {error}.")
         except OSError as error:
             self._fail(session, f"Cannot write the report to {name} ({error.strerror}).")
         except KeyboardInterrupt:  # Drawing takes a while, and the verdicts can still be printed.
             self._closing_lines.append(f"Interrupted while writing {name}; some files there are older.")
             session.exitstatus = pytest.ExitCode.INTERRUPTED
 
-    def _fail(self, session: pytest.Session, line: str | None = None) -> None:
-        self._closing_lines += [line] if line else []
+    def _fail(self, session: pytest.Session, line: str) -> None:
+        self._closing_lines.append(line)
+        self._turn_red(session, line, line)
+
+    def _fail_row(self, session: pytest.Session, claim: str, subject: str, text: str) -> None:
+        """Unless its test has failed already."""
+        if (claim, subject) not in self._failed:
+            self._failed.add((claim, subject))
+            self._turn_red(session, f"{claim} on {subject}", text)
+
+    def _turn_red(self, session: pytest.Session, name: str, text: str) -> None:
+        """A CI page goes by the XML, and not by the exit code."""
+        junit.add_failure(self._config, name, text)
         if session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 

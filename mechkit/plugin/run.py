@@ -11,6 +11,7 @@ from mechkit import progress
 from mechkit.errors import InputError, MechkitError
 from mechkit.models import cores, devices
 from mechkit.models.allocator import reuse_freed_memory
+from mechkit.models.series import run_of
 from mechkit.papers.finding import is_in_project
 from mechkit.papers.variations import sizes_of
 from mechkit.paths import as_text
@@ -18,15 +19,14 @@ from mechkit.plugin.options import Settings
 from mechkit.plugin.papers import Papers
 from mechkit.plugin.preflight import Preflight
 from mechkit.plugin.selection import Selection, Target
+from mechkit.report.ownership import refuse_foreign_baseline, refuse_foreign_files, report_files
 from mechkit.report.storage import load_report
 from mechkit.store.digest import library_versions
 from mechkit.store.store import Store, default_folder
 from mechkit.subject.slot import Slot
 from mechkit.subject.subject import Subject
-from mechkit.verdicts.records import DataInfo, Report, RunInfo, SubjectInfo
-from mechkit.verdicts.regression import Guard, refuse_incomparable
-
-_LIKELY_DIGESTS = 4
+from mechkit.verdicts.guard import Guard, refuse_incomparable
+from mechkit.verdicts.records import DataInfo, Report, Result, RunInfo, SubjectInfo
 
 
 class Run:
@@ -36,6 +36,7 @@ class Run:
         *,
         program: list[str],
         mark_expression: str = "",
+        keywords: str = "",
         merged: Report | None = None,
         workers: int = 0,
     ) -> None:
@@ -46,7 +47,7 @@ class Run:
         self.revision = 1
         """The highest of the collected claims'."""
         self.ungated = merged.run.ungated if merged else settings.ungated
-        self._program, self._workers = program, workers
+        self._program, self._workers, self._keywords = program, workers, keywords
         self.owns_process = False
         """Whether nothing but mechkit's own claims, or its own command, runs here."""
         self.when_needed: Callable[[], None] = lambda: None
@@ -137,6 +138,17 @@ class Run:
                 raise InputError(
                     f"cannot write to {folder}, as {nearest} is not a writable folder; name another"
                 )
+        report = self.settings.path(self.settings.report)
+        refuse_foreign_files(report, plan=self.settings.plan)
+        if save:
+            refuse_foreign_baseline(save)
+        if self.settings.compare and not self.settings.plan:
+            compared = self.settings.path(self.settings.compare)
+            if any(file.exists() and compared.samefile(file) for file in (report, *report_files(report))):
+                raise InputError(
+                    f"the report would replace {self.settings.compare}, which it is compared with; "
+                    "record a baseline with --claims-save, or name another folder with --claims-report"
+                )
 
     def subject(self, target: Target) -> Subject:
         if target.name not in self._subjects:
@@ -159,10 +171,16 @@ class Run:
         info.published, info.ungated, info.revision = self.settings.published, self.ungated, self.revision
         info.terms = {term: text for paper in self.papers.all for term, text in paper._terms.items()}
         info.command = [*self._program, *self.selection.family_arguments, *self.settings.as_arguments()]
-        own = [target for target in self.preflight.needed if target not in self.selection.targets]
+        named = set(self.selection.targets)
+        own = [target for target in self.preflight.needed if target not in named]
         usual = self.selection.targets if len(own) < len(self.preflight.needed) or not own else []
         info.stand_in = self.selection.is_default and bool(usual)
-        info.subjects = [self._subject_info(target) for target in usual + own]
+        info.subjects = [self.subject_info(target) for target in usual + own]
+        info.against, info.left_out = (
+            self.selection.against.name if self.selection.against else None,
+            self.selection.left_out,
+        )
+        info.keywords = self._keywords
         if self.runs_models:
             info.device, info.dtype, info.model_loads = (
                 self.placement.kind,
@@ -171,29 +189,21 @@ class Run:
             )
         return info
 
-    def _subject_info(self, target: Target) -> SubjectInfo:
+    def subject_info(self, target: Target) -> SubjectInfo:
         info = SubjectInfo(
             name=target.name,
             role=target.role,
             base=target.base.name if target.base else None,
             weights=self.preflight.weights.get(target.name),
-            also_known_as=self._other_digests(target),
+            series=run_of(target.checkpoint, self.settings.directory) if target.role == "audited" else None,
         )
+        if info.weights:
+            info.also_known_as = self.subject(target)._checkpoint.known_identities[1:]
         if prompting := self.preflight.prompting.get(target.name):
             info.has_chat_template, info.prompt_end = prompting.has_template, prompting.end
             with contextlib.suppress(MechkitError):  # The claims that met it have said so.
                 info.engine_path = self.subject(target)._engine_path
         return info
-
-    def _other_digests(self, target: Target) -> list[str]:
-        """The likeliest, for `mechkit compare`, and any that this run's baseline uses."""
-        if target.name not in self.preflight.weights:
-            return []
-        _, *others = self.subject(target)._checkpoint.known_identities
-        stored = {subject.weights for subject in self.baseline[1].run.subjects} if self.baseline else set()
-        return [
-            digest for number, digest in enumerate(others) if number < _LIKELY_DIGESTS or digest in stored
-        ]
 
     @functools.cached_property
     def baseline(self) -> tuple[str, Report] | None:
@@ -230,11 +240,29 @@ class Run:
         path = next((path for path in paths if path and path.is_file()), None)
         return path if path and self.profile == "quick" else None
 
-    def guard(self, info: RunInfo) -> Guard | None:
-        if self.baseline is None:
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self.baseline or self.selection.against)
+
+    def new_guard(self, info: RunInfo, baseline: Report | None = None) -> Guard | None:
+        """`baseline` stands in for the run's own."""
+        if self.baseline:
+            name, stored = self.baseline
+            return Guard(baseline or stored, info, name, self.settings.for_the_guard)
+        return Guard(None, info, info.against, self.settings.for_the_guard) if info.against else None
+
+    @functools.cached_property
+    def guard(self) -> Guard | None:
+        """That of this process, which is given each row as it is judged."""
+        if not self.is_guarded:
             return None
-        name, baseline = self.baseline
-        return Guard(baseline, info, name, self.settings.guard, self.settings.tolerances)
+        if self.runs_models:
+            self.preflight.check()  # It finds the weights, on which the default guard depends.
+        return self.new_guard(self.info())
+
+    def was_met(self, row: Result) -> bool:
+        """By the old checkpoint. Its claim is then measured whole, whatever its gates and its misses."""
+        return self.runs_models and self.guard is not None and self.guard.was_met(row)
 
     def _conditions(self, data: dict[str, DataInfo]) -> RunInfo:
         sizes = sizes_of(self.papers.all, self.profile)

@@ -1,14 +1,15 @@
 """Which checkpoints a run is about, and which of them each claim is put to."""
 
+import dataclasses
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mechkit.errors import CheckpointError
-from mechkit.models.series import series
+from mechkit.models.series import left_out, series
 from mechkit.plugin.naming import Naming, paper_of
 from mechkit.plugin.options import Settings
 from mechkit.verdicts.claim import Claim
-from mechkit.verdicts.records import ALL, Report, Role
+from mechkit.verdicts.records import ALL, BEFORE, Report, Role
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_BASE = "HuggingFaceTB/SmolLM2-135M"
@@ -39,10 +40,14 @@ class Case:
     out_of_scope: str | None = None
     unasked: bool = False
     """It runs only where a selected claim presupposes it."""
+    before: bool = False
+    """It is about the checkpoint that the run is held against."""
 
     @property
     def subject(self) -> str:
-        return ALL if self.pooled else self.targets[0].name if self.targets else "none"
+        if self.pooled:
+            return BEFORE if self.before else ALL
+        return self.targets[0].name if self.targets else "none"
 
     @property
     def id(self) -> str:
@@ -66,6 +71,8 @@ class Selection:
         self.baseline = next((p._baseline for p in named_papers if p._baseline and theirs_alone), None)
         """Of papers that run only when named, where the run is on their own checkpoints."""
         self.targets: list[Target]
+        self.against: Target | None = None
+        self.left_out = left_out(settings.model, settings.directory)
         if merged:
             self.targets = [Target(s.name, s.name, s.role) for s in merged.run.subjects]
         elif self.from_papers:
@@ -76,8 +83,17 @@ class Selection:
             ]
             self.targets = _with_bases([(n, bases.get(n)) for n in named if n not in bases.values()])
         elif settings.model:
+            from mechkit.models.checkpoint import base_of
+
             models = series(settings.model, settings.directory)
-            self.targets = _with_bases([(m, settings.base or _adapted(m, settings)) for m in models])
+            if old := settings.against:
+                later = [model for model in models if not _is_same(model, old, settings)]
+                models = [old, *later]
+            self.targets = _with_bases([(m, settings.base or base_of(m, settings.directory)) for m in models])
+            if old:
+                self.against = next(target for target in self.targets if target.role == "audited")
+            if self.against and not later:
+                self.targets.append(dataclasses.replace(self.against, name=f"{old} (again)"))
         else:
             self.targets = _with_bases([(DEFAULT_MODEL, DEFAULT_BASE)])
 
@@ -100,14 +116,27 @@ class Selection:
             targets = [target for target in targets if self._applies(claim, target)]
         audited = [target for target in targets if target.role == "audited"]
         if claim and claim.is_pooled:
-            return [Case(tuple(targets if scope == "all" else audited), pooled=True)]
+            return self._pools(targets if scope == "all" else audited)
 
         chosen = {"base": [t for t in targets if t.role == "base"], "each": targets}.get(scope, audited)
         unasked = bool(claim and claim.group == CONTROLS and not self._with_controls)
         cases = [Case((target,), unasked=unasked) for target in chosen if scope != "pair" or target.base]
         if scope in ("base", "pair"):
             cases += [Case((target,), out_of_scope=NO_BASE) for target in audited if not target.base]
-        return cases or [Case(())]
+        cases = [dataclasses.replace(case, before=case.targets[0] == self.against) for case in cases]
+        # A test that is no claim has no row to be compared with.
+        return [case for case in cases if claim or not case.before] or [Case(())]
+
+    def _pools(self, targets: list[Target]) -> list[Case]:
+        """The checkpoint that the run is held against has a pool of its own."""
+        if not (old := self.against):
+            return [Case(tuple(targets), pooled=True)]
+        later = [each for each in self.targets if each.role == "audited" and each != old]
+        sides = {True: {old, old.base}, False: {*later, *(each.base for each in later)}}
+        return [
+            Case(tuple(each for each in targets if each in side), pooled=True, before=before)
+            for before, side in sides.items()
+        ]
 
     def marks(self, claim: Claim, case: Case) -> list[str]:
         """The words by which `-m` selects this case.
@@ -147,10 +176,5 @@ def _with_bases(pairs: Sequence[tuple[str, str | None]]) -> list[Target]:
     return list(dict.fromkeys(targets))
 
 
-def _adapted(model: str, settings: Settings) -> str | None:
-    from mechkit.models.checkpoint import adapter_base
-
-    try:
-        return adapter_base(settings.path(model))
-    except CheckpointError:
-        return None  # It is reported when the checkpoint is resolved.
+def _is_same(first: str, second: str, settings: Settings) -> bool:
+    return os.path.realpath(settings.path(first)) == os.path.realpath(settings.path(second))

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import jinja2
 
 from mechkit.progress import printable
-from mechkit.report import theses, wording
+from mechkit.report import comparison, theses, wording
 from mechkit.report.figures.gallery import Drawn, Gallery
 from mechkit.report.figures.plans import Plan
+from mechkit.report.forest import forest
 from mechkit.verdicts.records import Report, Result
 
 _SIGNS = {"holds": "✓", "fails": "✗", "n/a": "–", "error": "!"}
@@ -62,6 +63,7 @@ def render(report: Report, gallery: Gallery) -> str:
         sections=(sections := _sections(report, pictures)),
         papers=list(dict.fromkeys(section.paper for section in sections)),
         pictures=pictures,
+        forest=forest(report),
         failures=gallery.failures,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -114,6 +116,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {
+        "comparison": comparison,
         "wording": wording,
         "theses": theses,
         "signs": _SIGNS,

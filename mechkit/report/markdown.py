@@ -3,7 +3,7 @@
 import re
 
 from mechkit.progress import printable
-from mechkit.report import theses, wording
+from mechkit.report import comparison, theses, wording
 from mechkit.verdicts.records import Report
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
@@ -14,6 +14,7 @@ _ACTIVE = re.compile(r"[&<>\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|
 def render(report: Report) -> str:
     parts = [
         "# Claims report",
+        *map(escape, comparison.answer(report)),
         _theses(report),
         glossary(theses.terms_of_theses(report)),
         table(theses.series_table(report)),
@@ -21,12 +22,12 @@ def render(report: Report) -> str:
         f"Claims: {wording.tally(report)} ({escape(wording.setting(report))})",
         table(wording.subjects_table(report)),
     ]
-    if comparison := report.run.comparison:
-        parts += ["## Since the baseline", escape(wording.comparison_headline(comparison))]
+    if compared := report.run.comparison:
+        parts += ["## Since the baseline", escape(comparison.headline(compared))]
         parts += [
-            _bullets([f"Differs: {d}" for d in comparison.differences]),
-            table(theses.changes_table(comparison)),
-            table(wording.changes_table(comparison.changes)),
+            _bullets([f"Differs: {d}" for d in compared.differences]),
+            table(theses.changes_table(compared)),
+            table(comparison.table(compared.changes)),
         ]
     errors = [f"In {error}" for error in wording.errors(report)]
     without_causes = [

@@ -6,6 +6,7 @@ from pathlib import Path
 from mechkit.report import html, markdown
 from mechkit.report.figures import gallery
 from mechkit.report.figures.figure import Figure
+from mechkit.report.ownership import refuse_foreign_files
 from mechkit.report.storage import save_report
 from mechkit.store.files import write_atomically
 from mechkit.store.store import Store
@@ -20,6 +21,7 @@ def publish(
     store: Store | None = None,
 ) -> None:
     """`claims.json` first, as the rest is rendered from it. `figures` come with their papers' names."""
+    refuse_foreign_files(folder)
     save_report(report, folder, main_tables)
     write_atomically(folder / "claims.md", markdown.render(report).encode())
     drawn = gallery.draw_all(report, figures, store)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from mechkit.errors import InputError
 from mechkit.verdicts.counterparts import Counterparts
+from mechkit.verdicts.guard import Guard, refuse_incomparable
 from mechkit.verdicts.records import Report, Result, RunInfo
-from mechkit.verdicts.regression import Guard, refuse_incomparable
 
 _CURE = "run all its claims and checkpoints, save under another name, or delete it first"
 
@@ -53,8 +53,8 @@ def updated(earlier: Report, report: Report, name: str, was_due: Callable[[Resul
             "command": earlier.run.command if absent else report.run.command,
         }
     )
-    order = list(dict.fromkeys(row.id for row in earlier.claims + report.claims))
-    return Report(run=run, claims=sorted(kept + own, key=lambda row: order.index(row.id)))
+    order = {id: n for n, id in enumerate(dict.fromkeys(row.id for row in earlier.claims + report.claims))}
+    return Report(run=run, claims=sorted(kept + own, key=lambda row: order[row.id]))
 
 
 def _difference(old: RunInfo, new: RunInfo, counterparts: Counterparts, name: str) -> str | None:

@@ -4,22 +4,24 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from mechkit.progress import printable, wrapped
-from mechkit.report import theses, wording
-from mechkit.verdicts.records import ALL, Comparison, Report, Result, ThesisResult
+from mechkit.report import comparison, theses, wording
+from mechkit.verdicts.phrases import held_fixed
+from mechkit.verdicts.records import ALL, BEFORE, Comparison, Report, Result, ThesisResult
 
 _LONGEST_LABEL = 7
 # Beyond this many checkpoints, a thesis gives its reasons only when asked.
 _MOST_REASONS = 4
 _FEW_ROWS = 40
+_POOLS = {ALL: ALL, BEFORE: "before"}
 _MARKS = {"~": "marginal", "!": "fragile"}
 
 
 def render(report: Report, width: int, *, verbose: bool = False) -> str:
     """Claims in error get no row. Each cause is told once, at the end, where a red comparison is too."""
-    labels, comparison = _labels(report), report.run.comparison
+    labels, found = _labels(report), report.run.comparison
     shown = [result for result in report.claims if result.verdict != "error"]
-    compared = render_comparison(comparison, width, with_errors=False) if comparison else ""
-    is_red = bool(comparison and comparison.red)
+    compared = render_comparison(found, width, with_errors=False) if found else ""
+    is_red = bool(found and found.red)
     rows = [
         line
         for group in theses.groups(report, shown)
@@ -48,16 +50,22 @@ def render(report: Report, width: int, *, verbose: bool = False) -> str:
     return "\n\n".join(filter(None, ("\n".join(filter(None, part)) for part in parts)))
 
 
-def render_comparison(comparison: Comparison, width: int, *, with_errors: bool = True) -> str:
-    changes = [change for change in comparison.changes if with_errors or change.kind != "error"]
-    lines = [f"differs: {difference}" for difference in comparison.differences]
-    lines += [f"{id} on {on}: {old} → {new}" for id, on, old, new in theses.changes_table(comparison).rows]
-    for id, on, kind, old, new, tolerance in wording.changes_table(changes).rows:
-        allowed = f" (tolerance {tolerance})" if tolerance else ""
-        lines.append(f"{id} on {on}: {kind}: {old or 'absent'} → {new or 'absent'}{allowed}")
+def render_comparison(compared: Comparison, width: int, *, with_errors: bool = True) -> str:
+    changes = [
+        change for change in comparison.in_order(compared.changes) if with_errors or change.kind != "error"
+    ]
+    names = wording.short_names(change.subject for change in changes)
+    lines = [f"differs: {difference}" for difference in compared.differences]
+    lines += [f"{id} on {on}: {old} → {new}" for id, on, old, new in theses.changes_table(compared).rows]
+    lines += [f"{change.id} on {names[change.subject]}: {comparison.details(change)}" for change in changes]
     return "\n".join(
-        [wrapped(wording.comparison_headline(comparison), width), *(wrapped(x, width, "  ") for x in lines)]
+        [wrapped(comparison.headline(compared), width), *(wrapped(x, width, "  ") for x in lines)]
     )
+
+
+def render_answer(report: Report, width: int) -> str:
+    """What a terminal shows last."""
+    return _lines(comparison.answer(report), width)
 
 
 def _lines(texts: Iterable[str], width: int, indent: str = "") -> str:
@@ -66,20 +74,24 @@ def _lines(texts: Iterable[str], width: int, indent: str = "") -> str:
 
 def _labels(report: Report) -> dict[str, str]:
     """What stands for each checkpoint in a row: its name if that is short, else its role or its number."""
-    names = {name: short for name, short in wording.subject_names(report).items() if name != ALL}
+    names = {
+        name: short for name, short in wording.subject_names(report).items() if name not in (ALL, BEFORE)
+    }
     roles = {subject.name: str(subject.role) for subject in report.run.subjects}
     if all(len(short) <= _LONGEST_LABEL for short in names.values()):
-        return names | {ALL: ALL}
+        return names | _POOLS
     if roles.keys() == names.keys() and len(set(roles.values())) == len(roles):
-        return roles | {ALL: ALL}
-    return {name: f"#{number}" for number, name in enumerate(names, 1)} | {ALL: ALL}
+        return roles | _POOLS
+    return {name: f"#{number}" for number, name in enumerate(names, 1)} | _POOLS
 
 
 def _legend(
     report: Report, labels: Mapping[str, str], shown: Sequence[Result], verbose: bool
 ) -> Iterator[str]:
     names = wording.subject_names(report)
-    if stand_ins := [f"{label} = {names[n]}" for n, label in labels.items() if label != names.get(n, label)]:
+    if stand_ins := [
+        f"{label} = {names[n]}" for n, label in labels.items() if n not in _POOLS and label != names[n]
+    ]:
         yield f"{', '.join(stand_ins)}."
     used = {mark for result in shown for mark in _marks(result)}
     meanings = [f"{mark} is {meaning}." for mark, meaning in _MARKS.items() if mark in used]
@@ -106,7 +118,7 @@ def _group(
     cells = [[printable(x) for x in (r.id, labels[r.subject], r.verdict + _marks(r))] for r in listed]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for result, own in zip(listed, cells, strict=True):
-        columns = (0, 1, 2) if len(labels) > 2 else (0, 2)
+        columns = (0, 1, 2) if len(labels) > len(_POOLS) + 1 else (0, 2)
         start = "".join(f"{own[n]:{widths[n]}} " for n in columns)
         if len(start + wording.measured(result)) > width:  # The interval is worth more than the alignment.
             start = "".join(f"{own[n]} " for n in columns)
@@ -115,8 +127,10 @@ def _group(
             yield _lines(_details(result), width, "    ")
     for gate, results in folded.items():
         on = list(dict.fromkeys(labels[result.subject] for result in results))
-        count = len(set(on) - {ALL})
-        where = f" ({', '.join(on) if count < 3 else f'{count} checkpoints'})" * (len(labels) > 2)
+        count = len(set(on) - {*_POOLS.values()})
+        where = f" ({', '.join(on) if count < 3 else f'{count} checkpoints'})" * (
+            len(labels) > len(_POOLS) + 1
+        )
         yield wrapped(f"{wording.counted(len(results), 'row')} n/a behind {gate}{where}", width)
 
 
@@ -137,6 +151,7 @@ def _outcome(result: Result, room: int, verbose: bool) -> str:
 def _details(result: Result) -> Iterator[str]:
     details = {
         "rule": result.rule,
+        "measured": held_fixed(result).strip(),
         "reason": result.reason,
         "decided by": wording.deciding(result),
         "published": result.published,
@@ -151,7 +166,7 @@ def _turns(report: Report, labels: Mapping[str, str]) -> Iterator[str]:
     for result in report.claims:
         by_claim.setdefault(result.id, {})[result.subject] = result.verdict
     for id, verdicts in by_claim.items():
-        pairs = itertools.pairwise(name for name in series if name in verdicts)
+        pairs = wording.steps(series, verdicts)
         if turns := [f"{labels[b]} ({verdicts[b]})" for a, b in pairs if verdicts[a] != verdicts[b]]:
             yield f"{id}: verdict changes at {', '.join(turns)}"
 

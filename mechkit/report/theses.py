@@ -1,6 +1,5 @@
 """How the renderers show theses: their standings, and the claims under each."""
 
-import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -71,14 +70,15 @@ def tally(report: Report) -> str:
 
 def series_table(report: Report) -> wording.Table:
     """Each thesis across the audited checkpoints, in the order given. Empty for fewer than two."""
-    series, names, rows = wording.series(report), wording.subject_names(report), []
+    series, audited = wording.series(report), wording.in_series(report)
+    names, rows = wording.subject_names(report), []
     for each in by_id(report):
         known = {thesis.subject: thesis for thesis in each}
-        if len(present := [known[name] for name in series if name in known]) > 1:
-            turns = [names[b.subject] for a, b in itertools.pairwise(present) if a.standing != b.standing]
-            cells = [standing(known[name]) if name in known else "" for name in series]
+        if pairs := wording.steps(series, known):
+            turns = [names[b] for a, b in pairs if known[a].standing != known[b].standing]
+            cells = [standing(known[name]) if name in known else "" for name in audited]
             rows.append([each[0].id, *cells, ", ".join(turns)])
-    return wording.Table(["thesis", *(names[name] for name in series), "standing changes at"], rows)
+    return wording.Table(["thesis", *(names[name] for name in audited), "standing changes at"], rows)
 
 
 def changes_table(comparison: Comparison) -> wording.Table:

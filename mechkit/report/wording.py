@@ -2,11 +2,12 @@
 
 import itertools
 import shlex
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from mechkit.verdicts.phrases import counted, measured, number, short_names, with_interval
-from mechkit.verdicts.records import VERDICTS, Change, Comparison, Report, Result, SubjectInfo
+from mechkit.verdicts.phrases import counted, held_fixed, measured, number, short_names, with_interval
+from mechkit.verdicts.records import VERDICTS, Report, Result, SubjectInfo
 
 _LONGEST_END = 120
 
@@ -60,11 +61,24 @@ def cautions(report: Report) -> list[str]:
             f"RAW TEXT was given to {', '.join(raw)}, for want of a chat template. "
             "If a model is tuned for chat, save its template beside the weights as chat_template.jinja."
         )
+    found += report.run.left_out
+    found += [f"{' and '.join(same)} are the same model." for same in _duplicates(report)]
     found += [f"This run used {data.part}." for data in report.run.data.values() if data.part]
     varied = {variation.partition("=")[0] for result in report.claims for variation in result.stress}
     if varied and varied < set(report.run.protocol):
         found.append(f'"Robust" covers only the choices that were varied: {", ".join(sorted(varied))}.')
     return found
+
+
+def _duplicates(report: Report) -> list[list[str]]:
+    """But for the checkpoint that a run is held against, which is often also its base."""
+    names: dict[str | None, list[str]] = {}
+    for subject in report.run.subjects:
+        if subject.weights and not (
+            subject.role == "base" and subject.name.startswith(f"{report.run.against} ")
+        ):
+            names.setdefault(subject.weights, []).append(subject.name)
+    return [same for same in names.values() if len(same) > 1]
 
 
 def prompt_end(subject: SubjectInfo) -> str:
@@ -118,7 +132,7 @@ def deciding(result: Result) -> str:
 def claims_table(report: Report, results: Iterable[Result]) -> Table:
     names, rows = subject_names(report), []
     for result in results:
-        shown = measured(result)
+        shown = measured(result) + held_fixed(result)
         if result.reason and (result.verdict != "fails" or not shown):
             shown = f"{shown} ({result.reason})" if shown else result.reason
         elif check := deciding(result):
@@ -144,64 +158,44 @@ def flips(result: Result) -> str:
     )
 
 
-def series(report: Report) -> list[str]:
-    audited = [subject.name for subject in report.run.subjects if subject.role == "audited"]
-    return [] if report.run.published or report.count("error") == len(report.claims) else audited
+def series(report: Report) -> list[list[str]]:
+    """The audited checkpoints of each training run, after the one that they are held against.
+
+    Those that belong to no run are shown together, or with the only run there is.
+    """
+    if report.run.published or report.count("error") == len(report.claims):
+        return []
+    old = report.run.against
+    audited = [s for s in report.run.subjects if s.role == "audited" and s.name != old]
+    runs = [run for run, count in Counter(s.series for s in audited if s.series).items() if count > 1]
+    found: dict[str | None, list[str]] = {}
+    for subject in audited:
+        run = subject.series if len(runs) > 1 and subject.series in runs else None
+        found.setdefault(run, [old] if old else []).append(subject.name)
+    return list(found.values())
+
+
+def in_series(report: Report) -> list[str]:
+    return list(dict.fromkeys(name for each in series(report) for name in each))
+
+
+def steps(series: Iterable[list[str]], present: Container[str]) -> list[tuple[str, str]]:
+    """Each checkpoint that is `present`, after the one before it in its series."""
+    return [pair for each in series for pair in itertools.pairwise(n for n in each if n in present)]
 
 
 def series_table(report: Report) -> Table:
     """Each claim across the audited checkpoints, in the order given. Empty for fewer than two."""
-    audited = series(report)
-    names, by_key = subject_names(report), {(r.id, r.subject): r for r in report.claims}
-    rows = []
-    for claim in dict.fromkeys(result.id for result in report.claims):
-        results = [by_key.get((claim, name)) for name in audited]
-        present = [result for result in results if result]
-        if len(present) > 1:
-            turns = [names[b.subject] for a, b in itertools.pairwise(present) if a.verdict != b.verdict]
-            cells = [f"{r.verdict} {number(r.value)}".strip() if r else "" for r in results]
+    runs, audited, names, rows = series(report), in_series(report), subject_names(report), []
+    by_claim: dict[str, dict[str, Result]] = {}
+    for result in report.claims:
+        by_claim.setdefault(result.id, {})[result.subject] = result
+    for claim, own in by_claim.items():
+        if pairs := steps(runs, own):
+            turns = [names[b] for a, b in pairs if own[a].verdict != own[b].verdict]
+            cells = [f"{r.verdict} {number(r.value)}".strip() if r else "" for r in map(own.get, audited)]
             rows.append([claim, *cells, ", ".join(turns)])
     return Table(["claim", *(names[name] for name in audited), "verdict changes at"], rows)
-
-
-def comparison_headline(comparison: Comparison) -> str:
-    red = sum(change.red for change in comparison.changes)
-    changes = counted(len(comparison.changes), "change")
-    if red:
-        state = f"RED: {red} of {changes} counted"
-    else:
-        state = f"green; {changes} not counted" if comparison.changes else "green; nothing moved"
-    guard = str(comparison.guard)
-    if comparison.by_verdicts:
-        guard += f"; verdicts for {', '.join(short_names(comparison.by_verdicts).values())}"
-    headline = f"Against the baseline {comparison.baseline} (guard: {guard}): {state}."
-    if revised := sum(change.kind == "revised" for change in comparison.changes):
-        headline += (
-            f" {counted(revised, 'row')} cannot be guarded, as their claims were added or revised since;"
-            " record the baseline again."
-        )
-    return headline
-
-
-def changes_table(changes: Iterable[Change]) -> Table:
-    ordered = sorted(changes, key=lambda change: not change.red)
-    names = short_names(change.subject for change in ordered)
-
-    def state(verdict: str | None, value: float | None) -> str:
-        return f"{verdict or ''} {'' if value is None else f'{value:.5g}'}".strip()
-
-    rows = [
-        [
-            c.id,
-            names[c.subject],
-            c.kind + (" (red)" if c.red else "") + (f": {c.quantity}" if c.quantity else ""),
-            state(c.old_verdict, c.old_value),
-            state(c.new_verdict, c.new_value),
-            number(c.tolerance),
-        ]
-        for c in ordered
-    ]
-    return Table(["claim", "checkpoint", "change", "old", "new", "tolerance"], rows)
 
 
 def errors_by_cause(report: Report) -> dict[str, int]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from mechkit.store.digest import digest, file_digest
 from mechkit.store.files import write_atomically
 
-FILE = "syntax.json"
+FILE = "mechkit-syntax.json"
 _MOST_KEPT = 1000
 
 

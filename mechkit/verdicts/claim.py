@@ -21,6 +21,7 @@ class Claim:
     gates: tuple[Gate, ...] = ()
     revision: int = 1
     module: str = ""
+    descriptive: bool = False
 
     @property
     def group(self) -> str:

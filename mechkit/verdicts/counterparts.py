@@ -1,6 +1,7 @@
 """Which of a baseline's checkpoints and rows each of a run's is compared with."""
 
 import posixpath
+from collections import defaultdict
 
 from mechkit.verdicts.records import ALL, Report, Result, RunInfo, SubjectInfo
 
@@ -10,9 +11,11 @@ _AS_BASE = " (as base)"
 class Counterparts:
     def __init__(self, baseline: Report, run: RunInfo) -> None:
         self._baseline, self._run = baseline, run
-        self._rows = {(row.id, row.subject): row for row in baseline.claims}
+        self._rows: dict[tuple[str, str], Result] = {}
+        self._last_of_role: dict[tuple[str, str], Result] = {}
         self._old = {subject.name: subject for subject in baseline.run.subjects}
         for row in baseline.claims:
+            self.add(row)
             if row.subject != ALL:
                 self._old.setdefault(row.subject, SubjectInfo(name=row.subject, role=row.role))
         self._new = {subject.name: subject for subject in run.subjects}
@@ -20,6 +23,13 @@ class Counterparts:
         self._names = dict(self._recognised)
         for subject in sorted(run.subjects, key=lambda subject: subject.role == "base"):
             self._names.setdefault(subject.name, self._in_the_role_of(subject))
+        self._names_now = {was: now for now, was in [*self._names.items(), *self._recognised.items()]}
+
+    def add(self, old: Result) -> None:
+        self._rows[old.id, old.subject] = self._last_of_role[old.id, old.role] = old
+
+    def is_recognised(self, name: str) -> bool:
+        return name in self._recognised
 
     def of_subject(self, name: str) -> str:
         """The same checkpoint, however it is spelt, or else the last of the same role."""
@@ -29,13 +39,11 @@ class Counterparts:
         row = self._rows.get((new.id, self.of_subject(new.subject)))
         if row is None and new.subject not in self._recognised:
             # Not every claim is put to every checkpoint.
-            others = (old for old in reversed(self._baseline.claims) if old.id == new.id)
-            return next((old for old in others if old.role == new.role), None)
+            return self._last_of_role.get((new.id, new.role))
         return row
 
     def as_named_now(self, old: Result) -> Result:
-        names = {was: now for now, was in [*self._names.items(), *self._recognised.items()]}
-        return old.model_copy(update={"subject": names.get(old.subject, old.subject)})
+        return old.model_copy(update={"subject": self._names_now.get(old.subject, old.subject)})
 
     def earlier_weights(self, name: str) -> str | None:
         """The counterpart's, if they are known to be others."""
@@ -53,23 +61,34 @@ class Counterparts:
 
     def _recognise(self) -> dict[str, str]:
         """One to one, the surest pairs first."""
+        # Two checkpoints can be alike only where they share the end of a path, or their weights.
+        by_mark = defaultdict(list)
+        for old in self._old.values():
+            for mark in _marks(old):
+                by_mark[old.role, mark].append(old.name)
         pairs = [
-            (_likeness(old, new), new.name, old.name)
+            (_likeness(self._old[name], new), new.name, name)
             for new in self._new.values()
-            for old in self._old.values()
-            if old.role == new.role
+            for name in dict.fromkeys(name for mark in _marks(new) for name in by_mark[new.role, mark])
         ]
         found: dict[str, str] = {}
-        for likeness, new, old in sorted(pairs, key=lambda pair: pair[0], reverse=True):
-            if any(likeness) and new not in found and old not in found.values():
-                found[new] = old
+        taken = set()
+        for likeness, new, name in sorted(pairs, key=lambda pair: pair[0], reverse=True):
+            if any(likeness) and new not in found and name not in taken:
+                found[new] = name
+                taken.add(name)
         return found
 
     def _in_the_role_of(self, subject: SubjectInfo) -> str:
-        tuned = [self._old.get(self.of_subject(s.name)) for s in self._run.subjects if s.base == subject.name]
+        twins = self._run.subjects if subject.role == "base" else ()
+        tuned = [self._old.get(self.of_subject(s.name)) for s in twins if s.base == subject.name]
         bases = [old.base for old in tuned if old and old.base]
-        of_role = [old.name for old in self._old.values() if old.role == subject.role]
-        return (bases or of_role or [subject.name])[-1]
+        of_role = (old.name for old in reversed(self._old.values()) if old.role == subject.role)
+        return bases[-1] if bases else next(of_role, subject.name)
+
+
+def _marks(subject: SubjectInfo) -> list[str]:
+    return list(filter(None, [_parts(subject.name)[-1] or "/", subject.weights, *subject.also_known_as]))
 
 
 def _likeness(old: SubjectInfo, new: SubjectInfo) -> tuple[bool, bool, int]:

@@ -32,7 +32,13 @@ def as_gates(gates: Sequence[Gate | str], owner: str) -> tuple[Gate, ...]:
 def is_met(gate: Gate, row: Result) -> bool:
     if gate.interval_above is None:
         return row.verdict == "holds"
-    return row.verdict in JUDGED and row.interval is not None and row.interval[0] > gate.interval_above
+    if row.verdict not in JUDGED or row.value is None or row.interval is None:
+        return False
+    return row.interval[0] > gate.interval_above and row.value >= gate.interval_above + _smallest(row)
+
+
+def _smallest(row: Result) -> float:
+    return (row.checks[0].smallest_effect if row.checks else None) or 0
 
 
 def why_unmet(gate: Gate, row: Result) -> str:
@@ -41,7 +47,12 @@ def why_unmet(gate: Gate, row: Result) -> str:
         return f"{needs}the gate {gate.claim} is in error"
     if row.verdict not in JUDGED:
         return f"{needs}the gate {gate.claim} was not judged: {row.reason}"
-    miss = "fails" if gate.interval_above is None else f"has no interval above {gate.interval_above:g}"
+    if gate.interval_above is None:
+        miss = "fails"
+    elif row.interval and row.interval[0] > gate.interval_above:
+        miss = f"is under {_smallest(row):g}, the smallest effect that matters"
+    else:
+        miss = f"has no interval above {gate.interval_above:g}"
     return f"{needs}the gate {gate.claim} {miss}"
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from mechkit.verdicts.records import Result
+from mechkit.verdicts.records import Check, Result
 
 
 def number(value: float | None) -> str:
@@ -29,6 +29,23 @@ def with_interval(value: float | None, interval: tuple[float, float] | None) -> 
 
 def measured(result: Result) -> str:
     return with_interval(result.value, result.interval)
+
+
+def held_fixed(result: Result) -> str:
+    """What its interval does not range over, from a unit such as "inputs on these 12 tasks"."""
+    return "".join((result.unit or "").partition(" on ")[1:])
+
+
+def needs(check: Check) -> str:
+    """Its rule, with the smallest effect where that is what it misses."""
+    asks = check.bounds and check.rule.startswith((">", "≥", "95% interval above"))
+    if (
+        asks
+        and check.smallest_effect
+        and check.bounds[0] < check.value < check.bounds[0] + check.smallest_effect
+    ):
+        return f"{check.rule}, by {check.smallest_effect:g} or more"
+    return check.rule
 
 
 def short_names(names: Iterable[str]) -> dict[str, str]:

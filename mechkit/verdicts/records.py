@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict
 
 FORMAT = 1
 ALL = "all"
+BEFORE = "all (before)"
+"""The subject of a claim across checkpoints, on the one that a run is held against and its base."""
 
 Verdict = Literal["holds", "fails", "n/a", "error"]
 Role = Literal["audited", "base", "all"]
@@ -26,6 +28,17 @@ class _Record(BaseModel):
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
 
 
+class StoredReplicates(_Record):
+    """An `Estimate`'s replicates, less its value."""
+
+    key: str
+    units: int
+    freedom: int
+    scale: float
+    deviations: str
+    """In multiples of `scale`, as base64 of little-endian half-precision numbers."""
+
+
 class Check(_Record):
     """One `expect(...)` comparison. The first of a claim gives its value."""
 
@@ -38,6 +51,12 @@ class Check(_Record):
     marginal: bool = False
     is_p: bool = False
     """The value is the p-value of the quantity before it."""
+    tested: "Check | None" = None
+    """That quantity, where the p-value is its only check."""
+    null: float | None = 0
+    """What the value would be without an effect; None if it has no effect to lose."""
+    smallest_effect: float | None = None
+    replicates: StoredReplicates | None = None
 
 
 class Stressed(_Record):
@@ -89,6 +108,9 @@ class Result(_Record):
     """It was not selected, and ran because a selected claim presupposes it."""
     reads_base: bool | None = None
     revision: int = 1
+    descriptive: bool = False
+    code: str | None = None
+    """A digest of the claim's source. A bundled claim has its `revision` instead."""
 
     @property
     def claim(self) -> str:
@@ -98,7 +120,7 @@ class Result(_Record):
     @property
     def put_to(self) -> list[str]:
         """The checkpoints of a claim across them, with those that its gates left out."""
-        left_out = [unmet.subject for unmet in self.unmet if self.subject == ALL]
+        left_out = [unmet.subject for unmet in self.unmet if self.subject in (ALL, BEFORE)]
         return list(dict.fromkeys(self.pool + left_out))
 
     def flips(self) -> dict[str, Stressed]:
@@ -126,15 +148,17 @@ class SubjectInfo(_Record):
     role: Role = "audited"
     base: str | None = None
     weights: str | None = None
-    """A commit hash or a digest of files; None if the run did not need them, or could not get them."""
+    """A digest of what makes the model; None if the run did not need them, or could not get them."""
     also_known_as: list[str] = []
-    """Digests that earlier releases gave the same weights."""
+    """Other names of the same weights, such as their commit on the hub."""
     has_chat_template: bool | None = None
     """None if the run did not look."""
     prompt_end: str | None = None
     """What follows the user's text in a chat prompt; None without a template that can be used."""
     engine_path: str | None = None
     """How the model was run; None if it never was."""
+    series: str | None = None
+    """The training run that it belongs to."""
 
     def completed_by(self, *others: "SubjectInfo") -> "SubjectInfo":
         """With what other processes or runs have learnt of the same checkpoint."""
@@ -153,10 +177,44 @@ class DataInfo(_Record):
     """How much of the data the run used, where that is not all."""
 
 
+class Effect(_Record):
+    """One quantity of a claim on two checkpoints."""
+
+    id: str
+    subject: str
+    quantity: str | None = None
+    old: float
+    new: float
+    null: float
+    interval: tuple[float, float] | None = None
+    """95%, of new minus old."""
+    least_counted: float
+    """The smallest loss that would have counted, as a share of the old effect."""
+    red: bool = False
+
+    def relative(self, change: float) -> float:
+        """As a share of the old effect. A loss is negative."""
+        return change / (self.old - self.null)
+
+
+ChangeKind = Literal[
+    "error",
+    "vanished",
+    "new",
+    "verdict",
+    "marginal",
+    "value",
+    "rule",
+    "pool",
+    "revised",
+    "ungated",
+]
+
+
 class Change(_Record):
     id: str
     subject: str
-    kind: Literal["error", "vanished", "new", "verdict", "marginal", "value", "pool", "revised", "ungated"]
+    kind: ChangeKind
     red: bool
     old_verdict: Verdict | None = None
     new_verdict: Verdict | None = None
@@ -165,6 +223,22 @@ class Change(_Record):
     tolerance: float | None = None
     quantity: str | None = None
     """What the two values are, where that is not the claim's own value."""
+    statement: str = ""
+    since: str | None = None
+    """The checkpoint of the old value."""
+    by_values: bool = False
+    """Its tolerance decided, and not a test for a loss."""
+    is_step: bool = False
+    """That is the one before it in its series, and not the baseline's."""
+    interval: tuple[float, float] | None = None
+    """95%, of new minus old."""
+    paired: bool | None = None
+    lost: float | None = None
+    """The share of the old effect. A gain is negative."""
+    old_rule: str | None = None
+    new_rule: str | None = None
+    """Both are given where they differ."""
+    remarks: list[str] = []
 
 
 class StandingChange(_Record):
@@ -183,6 +257,10 @@ class Comparison(_Record):
     by_verdicts: list[str] = []
     """Under the guard `values`, the checkpoints whose weights differ, and which are guarded by verdicts."""
     standings: list[StandingChange] = []
+    guarded: int | None = None
+    """How many claims could have turned it red by their values."""
+    effects: list[Effect] = []
+    """Of every row that held and was compared, whether or not it moved."""
 
     @property
     def red(self) -> bool:
@@ -220,6 +298,12 @@ class RunInfo(_Record):
     subjects: list[SubjectInfo] = []
     command: list[str] = []
     """Runs the same claims again; add `-k CLAIM-ID` for one."""
+    keywords: str | None = None
+    """The `-k` expression; empty if there was none."""
+    against: str | None = None
+    """The subject that the others are held against."""
+    left_out: list[str] = []
+    """The checkpoints of a series that could not be audited, each with the cause."""
     comparison: Comparison | None = None
     table_files: dict[str, TableFile] = {}
 

@@ -1,190 +1,183 @@
-"""Comparing a run with a baseline."""
+"""Whether one row has regressed: by its values for the same weights, and by its effects for others."""
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from typing import NamedTuple
 
-from mechkit.errors import InputError
-from mechkit.verdicts.counterparts import Counterparts
-from mechkit.verdicts.records import (
-    ALL,
-    Change,
-    Comparison,
-    GuardKind,
-    Report,
-    Result,
-    RunInfo,
-    StandingChange,
-    ThesisResult,
-)
+from mechkit.verdicts.difference import Difference, difference
+from mechkit.verdicts.quantities import band, by_label, changed_rules, effect
+from mechkit.verdicts.records import JUDGED, Change, ChangeKind, Check, Effect, Result
 from mechkit.verdicts.tolerance import Tolerance
 
-
-def refuse_incomparable(old: RunInfo, new: RunInfo, name: str) -> None:
-    """Values of another profile, protocol or data set answer another question."""
-    if old.partial:
-        raise InputError(f"{name} is a partial report; finish that run, which resumes from the cache")
-    faults = [] if old.profile == new.profile else [f"profile ({old.profile}, not {new.profile})"]
-    if not faults and any(new.sizes.get(size, value) != value for size, value in old.sizes.items()):
-        faults.append(f"version of the {new.profile} profile's sizes")
-    for choice, value in old.protocol.items():
-        if new.protocol.get(choice, value) != value:
-            faults.append(f"protocol ({choice}={value}, not {new.protocol[choice]})")
-    for kind, data in old.data.items():
-        if (ours := new.data.get(kind, data)).digest != data.digest:
-            detail = (
-                f"{data.name}, since changed" if data.name == ours.name else f"{data.name}, not {ours.name}"
-            )
-            faults.append(f"{kind} data set ({detail})")
-    if faults:
-        raise InputError(
-            f"{name} was made with another {' and '.join(faults)}; use its options, or record a new one"
-        )
+MAX_LOSS = 0.2
+"""The share of an effect that a checkpoint may lose."""
+OTHER_SOURCE = "the claim's source differs from the baseline's"
 
 
-class Guard:
-    def __init__(
-        self,
-        baseline: Report,
-        run: RunInfo,
-        name: str,
-        kind: GuardKind | None = None,
-        tolerances: Mapping[str, float] | None = None,
-    ) -> None:
-        """`tolerances` are absolute, by claim id or a pattern such as `paper.*`."""
-        refuse_incomparable(baseline.run, run, name)
-        self._baseline, self._run, self._name = baseline, run, name
-        self._chosen, self._tolerances = kind, tolerances or {}
-        self._counterparts = Counterparts(baseline, run)
-        self._other_weights = {
-            subject.name: weights
-            for subject in run.subjects
-            if (weights := self._counterparts.earlier_weights(subject.name))
-        }
-        audited = [subject.name for subject in run.subjects if subject.role == "audited" and subject.weights]
-        all_new = self._other_weights and set(audited) <= set(self._other_weights)
-        self.kind: GuardKind = kind or ("verdicts" if all_new else "values")
-        """That of the run as a whole. Unless the user has chosen, each row's own weights decide for it."""
+class _Quantity(NamedTuple):
+    """One check on both sides."""
 
-    def judge(self, new: Result) -> Change | None:
-        """How `new` differs from the baseline, if it does."""
-        old = self._counterparts.of_row(new)
-        change = Change(id=new.id, subject=new.subject, kind="new", red=False)
-        change.new_verdict, change.new_value = new.verdict, new.value
-        if old is not None:
-            change.old_verdict, change.old_value = old.verdict, old.value
-        if new.verdict == "error":
-            change.kind, change.red = "error", True
-        elif self._is_revised(old, new):
-            change.kind = "revised"
-        elif old is None:
-            change.red = new.verdict == "fails" and not new.only_as_gate
-        elif self._differs_in_gating(old, new):
-            change.kind = "ungated"
-        elif self.lacks_checkpoints(old, new):
-            change.kind = "pool"
-        else:
-            return self._moved(old, new, change)
-        return change
+    old: Check
+    new: Check
+    difference: Difference
+    effect: float | None
+    least: float
+    """The smallest move that is real and large enough to matter."""
 
-    def compare(
-        self,
-        results: list[Result],
-        was_due: Callable[[Result], bool] = lambda _: True,
-        theses: Sequence[ThesisResult] = (),
-        is_gone: Callable[[Result], bool] = lambda _: False,
-    ) -> Comparison:
-        """`was_due` says whether a baseline row's absence counts; one that the user deselected does not.
+    @property
+    def is_real(self) -> bool:
+        return abs(self.difference.change) > self.least
 
-        A claim that `is_gone` from the project counts whichever checkpoints were named.
-        """
-        changes = [change for change in map(self.judge, results) if change]
-        left_out = self._counterparts.left_out()
-        for old in self.unmatched(results):
-            due = old.subject not in left_out and was_due(self._counterparts.as_named_now(old))
-            if due or is_gone(old):
-                gone = Change(id=old.id, subject=old.subject, kind="vanished", red=True)
-                gone.old_verdict, gone.old_value = old.verdict, old.value
-                changes.append(gone)
-        mixed = self.kind == "values" and not self._chosen
-        return Comparison(
-            baseline=self._name,
-            guard=self.kind,
-            differences=self._differences(),
-            changes=changes,
-            by_verdicts=list(self._other_weights) if mixed else [],
-            standings=self._changed_standings(theses, results),
-        )
+    @property
+    def lost(self) -> float | None:
+        return -self.difference.change / self.effect if self.effect else None
 
-    def unmatched(self, results: list[Result]) -> list[Result]:
-        """The baseline's rows that none of `results` is compared with."""
-        matched = {id(self._counterparts.of_row(result)) for result in results}
-        return [old for old in self._baseline.claims if id(old) not in matched]
+    @property
+    def is_loss(self) -> bool:
+        return self.is_real and (self.lost or 0) > 0
 
-    def lacks_checkpoints(self, old: Result, new: Result) -> bool:
-        """Whether a claim across checkpoints was put to only some of the baseline's."""
-        return set() < set(map(self._counterparts.of_subject, new.put_to)) < set(old.put_to)
 
-    def _moved(self, old: Result, new: Result, change: Change) -> Change | None:
-        exact = {self._baseline.run.dtype, self._run.dtype} <= {"float32", None}
-        tolerance = Tolerance(old, new, half_precision=not exact, given=self._tolerances)
-        same_weights = self._has_same_weights(old, new)
-        by_values = self._chosen == "values" or (same_weights and not self._chosen)
-        change.tolerance = tolerance.of_value.tolerance
+class RowComparison:
+    """A row and the earlier one of the same claim, where neither is in error."""
+
+    def __init__(self, old: Result, new: Result, tolerance: Tolerance, max_loss: float = MAX_LOSS) -> None:
+        self._old, self._new, self._tolerance, self._max_loss = old, new, tolerance, max_loss
+        self._same_source = not has_other_source(old, new)
+
+    def by_values(self) -> Change | None:
+        """For the same weights: every move beyond a tolerance is red."""
+        old, new, tolerance = self._old, self._new, self._tolerance
         if old.verdict != new.verdict:
-            if (by_values or same_weights) and tolerance.explains_flip():
-                change.kind = "marginal"
-            else:
-                change.kind, change.red = "verdict", by_values or old.verdict == "holds"
-        elif move := tolerance.first_move():
-            change.kind, change.red = "value", by_values
+            is_rounding = tolerance.explains_flip()
+            change = self._change("marginal" if is_rounding else "verdict", red=not is_rounding)
+        elif not (old.verdict == "n/a" and old.unmet) and (move := tolerance.first_move()):
+            change = self._change("value", red=True)
             change.quantity, change.old_value, change.new_value, change.tolerance = move
         else:
-            return None
+            return self._of_rules()
+        change.by_values = True
+        values = change.old_value, change.new_value
+        moved = next((q for q in self._quantities if (q.old.value, q.new.value) == values), None)
+        change.lost = moved.lost if moved else None
+        if moved and moved.difference.freedom:
+            change.interval, change.paired = moved.difference.interval, True
         return change
 
-    def _is_revised(self, old: Result | None, new: Result) -> bool:
-        """A gate that the baseline did not know revises only the rows that it shuts."""
-        if old is None:
-            return new.revision > self._baseline.run.revision
-        shut = not self._run.ungated and any(unmet.gate not in old.gates for unmet in new.unmet)
-        return new.revision != old.revision or (shut and old.verdict != "n/a")
+    def by_verdicts(self) -> Change | None:
+        """For other weights: a loss that counts is red, and so is a clear failure."""
+        old, new = self._old, self._new
+        # The largest loss comes first.
+        real = sorted((q for q in self._quantities if q.is_real), key=lambda q: -(q.lost or 0))
+        first = next(iter(real), None)
+        is_guarded = old.verdict == "holds" and not new.descriptive
+        if old.verdict == new.verdict:
+            if not first:
+                return self._of_rules()
+            return self._change("value", first, red=is_guarded and first.is_loss)
+        if old.verdict not in JUDGED or new.verdict not in JUDGED:
+            return self._change("verdict", first or self._own, red=is_guarded)
+        if is_guarded and first and first.is_loss:
+            return self._change("verdict", first, red=True)
+        return self._flip(first, is_guarded=is_guarded)
 
-    def _differs_in_gating(self, old: Result, new: Result) -> bool:
-        """Whether the row lies behind an unmet gate that just one of the two runs respected."""
-        was_shut = bool(old.unmet) or (old.verdict == "n/a" and self._run.ungated)
-        return self._run.ungated != self._baseline.run.ungated and bool(new.unmet) and was_shut
+    def effects(self, *, by_values: bool) -> list[Effect]:
+        """Those that the old row showed. A claim that checks one value twice gives it once."""
+        if self._old.verdict != "holds" or (self._new.descriptive and not by_values):
+            return []
+        found = {}
+        for old, new in self._tolerance.checks:
+            if size := effect(old, new):
+                moved = self._tolerance.moves(old, new)[0]
+                # With the same weights most rows stay, and need no test.
+                tested = self._quantity(old, new) if moved.counts or not by_values else None
+                found[new.label, old.value] = Effect(
+                    id=self._new.id,
+                    subject=self._new.subject,
+                    quantity=new.label,
+                    old=old.value,
+                    new=new.value,
+                    null=old.value - size,
+                    interval=tested and tested.difference.interval,
+                    least_counted=(tested.least if tested and not by_values else moved.tolerance) / abs(size),
+                    red=moved.counts if by_values else bool(tested and tested.is_loss),
+                )
+        return list(found.values())
 
-    def _has_same_weights(self, old: Result, new: Result) -> bool:
-        if new.subject == ALL:
-            names = new.put_to or [subject.name for subject in self._run.subjects]
-            if old.put_to and len(names) > len(old.put_to):
-                return False
-        else:
-            bases = [s.base for s in self._run.subjects if s.name == new.subject and s.base]
-            names = [new.subject, *(bases if new.reads_base is not False else [])]
-            if old.subject != self._counterparts.of_subject(new.subject):
-                return False
-        return not any(name in self._other_weights for name in names)
+    def _flip(self, moved: _Quantity | None, *, is_guarded: bool) -> Change:
+        """A change of verdict without a loss that counts."""
+        old, new = self._old, self._new
+        if new.verdict == "holds":
+            is_noise = not moved and (old.marginal or self._tolerance.explains_flip())
+            return self._change("marginal" if is_noise else "verdict", moved or self._own, red=False)
 
-    def _changed_standings(
-        self, theses: Sequence[ThesisResult], results: list[Result]
-    ) -> list[StandingChange]:
-        """Apart from theses that only lack claims which the baseline had."""
-        old = {(thesis.id, thesis.subject): thesis.standing for thesis in self._baseline.theses}
-        not_run = {row.claim for row in self._baseline.claims} - {row.claim for row in results}
-        pairs = ((new, old.get((new.id, self._counterparts.of_subject(new.subject)))) for new in theses)
-        return [
-            StandingChange(id=new.id, subject=new.subject, old=was, new=new.standing)
-            for new, was in pairs
-            if was and was != new.standing and not not_run.intersection(new.claims)
-        ]
+        was, now = by_label(old), by_label(new)
+        missed = {key: check for key, check in now.items() if not check.holds}
+        shared = {key: self._quantity(was[key], check) for key, check in missed.items() if key in was}
+        grown = [key for key, quantity in shared.items() if _left_its_band_outward(quantity)]
+        still = [key for key, q in shared.items() if not any(m.counts for m in self._tolerance.moves(*q[:2]))]
+        clear = [key for key, check in missed.items() if not check.marginal and key not in grown + still]
+        # Without a miss that decides it, what failed is an assert, which leaves no value to compare.
+        asserted = not new.marginal and all(check.marginal for check in missed.values())
+        shown = next((shared[key] for key in (*clear, *shared) if key in shared), self._own)
+        if (clear or asserted) and not new.marginal:
+            change = self._change("verdict", shown, red=is_guarded)
+            change.remarks += [new.reason] if new.reason else []
+            return change
+        change = self._change("verdict" if grown and moved else "marginal", shown)
+        change.remarks += ["it left its band on the side away from the null"] * bool(grown)
+        if unmade := len(was.keys() - now.keys()):
+            change.remarks.append(f"the claim stopped before {unmade} of its checks")
+        return change
 
-    def _differences(self) -> list[str]:
-        weights = {subject.name: subject.weights or "" for subject in self._run.subjects}
-        old, new = (
-            {"dtype": r.dtype, "device": r.device, **r.versions} for r in (self._baseline.run, self._run)
+    @functools.cached_property
+    def _quantities(self) -> list[_Quantity]:
+        return [self._quantity(old, new) for old, new in self._tolerance.checks if not new.is_p]
+
+    @property
+    def _own(self) -> _Quantity | None:
+        """The claim's own value."""
+        return next((q for q in self._quantities if q.new.value == self._new.value), None)
+
+    def _quantity(self, old: Check, new: Check) -> _Quantity:
+        found, size = difference(old, new, may_pair=self._same_source), effect(old, new)
+        # The usual tolerance is for rounding, which an interval already covers.
+        room = self._tolerance.stated if found.interval else self._tolerance.moves(old, new)[0].tolerance
+        return _Quantity(
+            old, new, found, size, max(self._max_loss * abs(size or old.value), found.margin, room)
         )
-        return [
-            *(f"weights of {n}: {was[:12]} → {weights[n][:12]}" for n, was in self._other_weights.items()),
-            *(f"{name}: {was} → {new[name]}" for name, was in old.items() if new.get(name, was) != was),
-            *(f"not in this run: {name}" for name in self._counterparts.left_out()),
-        ]
+
+    def _of_rules(self) -> Change | None:
+        change = self._change("rule")
+        return change if change.new_rule else None
+
+    def _change(self, kind: ChangeKind, moved: _Quantity | None = None, *, red: bool = False) -> Change:
+        change = changed(self._old, self._new, kind, red=red)
+        change.tolerance = self._tolerance.of_value.tolerance
+        if moved:
+            if moved.new.value != self._new.value:
+                change.quantity = moved.new.label or "a further value"
+            change.old_value, change.new_value, change.lost = moved.old.value, moved.new.value, moved.lost
+            if interval := moved.difference.interval:
+                change.interval, change.paired = interval, moved.difference.freedom is not None
+                change.tolerance = self._tolerance.stated or None
+        return change
+
+
+def changed(old: Result | None, new: Result, kind: ChangeKind, *, red: bool = False) -> Change:
+    """With the claim's own values, and what differs in the claim itself."""
+    change = Change(id=new.id, subject=new.subject, kind=kind, red=red, statement=new.statement)
+    change.new_verdict, change.new_value = new.verdict, new.value
+    if old:
+        change.old_verdict, change.old_value, change.since = old.verdict, old.value, old.subject
+        change.old_rule, change.new_rule = changed_rules(old, new) or (None, None)
+        change.remarks = [OTHER_SOURCE] * has_other_source(old, new)
+    return change
+
+
+def has_other_source(old: Result, new: Result) -> bool:
+    return bool(old.code and new.code and old.code != new.code)
+
+
+def _left_its_band_outward(quantity: _Quantity) -> bool:
+    if not quantity.effect or not (ends := band(quantity.new)):
+        return False
+    return quantity.new.value > ends[1] if quantity.effect > 0 else quantity.new.value < ends[0]

@@ -1,30 +1,38 @@
 """From what one run of a claim left behind to its row."""
 
+from mechkit.verdicts.quantities import stated_rule
 from mechkit.verdicts.records import JUDGED, Result, Verdict
-from mechkit.verdicts.rule import Evidence
+from mechkit.verdicts.rule import Evidence, why_missed
+
+_UNCHECKED = "`expect(value)` checked nothing; add a rule, such as .at_least(1)"
 
 
-def filled(blank: Result, evidence: Evidence, verdict: Verdict, reason: str | None) -> Result:
-    result = blank.model_copy(update={"verdict": verdict, "reason": reason})
-    if verdict == "holds" and evidence.estimate and not evidence.checks:
-        result.verdict, result.reason = (
-            "error",
-            "`expect(value)` checked nothing; add a rule, such as .at_least(1)",
-        )
-    elif verdict in JUDGED and evidence.withheld:
+def filled(blank: Result, evidence: Evidence, ended: Verdict, reason: str | None) -> Result:
+    """`ended` is what the claim's body came to, apart from its checks: `holds` if it ran to its end."""
+    result = blank.model_copy(update={"verdict": ended, "reason": reason})
+    missed = [check for check in evidence.checks if not check.holds]
+    clear = [check for check in missed if not check.marginal]
+    # What follows a clear miss may have presupposed that check, and break only for that reason.
+    if clear or (missed and ended in ("holds", "n/a")):
+        result.verdict, result.reason = "fails", why_missed((clear or missed)[0])
+    elif ended == "holds" and evidence.unchecked:
+        result.verdict, result.reason = "error", _UNCHECKED
+    if evidence.example and result.verdict in ("fails", "error"):
+        result.reason = f"{result.reason} (smallest example: {evidence.example})"
+        evidence.notes.append(f"The smallest failing example of {result.id} is {evidence.example}")
+    if evidence.is_behind_a_gate and result.verdict == "error":
+        evidence.notes.append(f"{result.id} could not be measured behind its gate: {result.reason}")
+    if evidence.withheld and (result.verdict in JUDGED or evidence.is_behind_a_gate):
         result.verdict, result.reason = "n/a", evidence.withheld
     if (estimate := evidence.estimate) and result.verdict != "error":
         result.value, result.interval, result.n = estimate.value, estimate.interval, estimate.n
         result.checks, result.unit = list(evidence.checks), estimate.unit
-    if result.verdict in JUDGED:
-        # A claim that misses one check fails, however close the others were.
-        missed = [number for number, check in enumerate(evidence.checks) if not check.holds]
-        doubts = [evidence.doubts[n] for n in missed or evidence.doubts if n in evidence.doubts]
+    # A claim that clearly misses one check, or fails an assert, fails however close the others were.
+    if result.verdict in JUDGED and not clear and (ended != "fails" or (missed and evidence.example)):
+        doubts = [doubt for n, doubt in evidence.doubts.items() if not (missed and evidence.checks[n].holds)]
         result.marginal = bool(doubts)
         result.settled_by = max(doubts).in_words() if doubts else None
-    result.rule = result.rule or "; ".join(
-        f"{check.label or ''} {check.rule}".strip() for check in evidence.checks
-    )
+    result.rule = result.rule or stated_rule(evidence.checks)
     result.notes = list(dict.fromkeys(evidence.notes))
     result.tables = sorted({name for _, tables in evidence.tables for name in tables})
     return result

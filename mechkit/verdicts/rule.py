@@ -1,16 +1,19 @@
 """`expect(value).at_least(bound)`: record a value, its interval and its rule for the report, then assert."""
 
+import dataclasses
 import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self, SupportsFloat
+from typing import Any, Literal, Self, SupportsFloat
 
 from mechkit.errors import InputError, NotApplicable, NumericalError
 from mechkit.methods.estimate import Estimate, Undefined
-from mechkit.verdicts.phrases import with_interval
+from mechkit.verdicts.difference import stored_replicates
+from mechkit.verdicts.phrases import needs, with_interval
+from mechkit.verdicts.quantities import DIFFERS
 from mechkit.verdicts.records import Check, Rows
-from mechkit.verdicts.sample_size import Doubt, doubt_about
+from mechkit.verdicts.sample_size import Doubt, doubt_about, doubt_about_p
 
 
 class RuleNotMet(AssertionError):
@@ -25,11 +28,18 @@ class Evidence:
     checks: list[Check] = field(default_factory=list)
     doubts: dict[int, Doubt] = field(default_factory=dict)
     """Of the marginal checks, by their number."""
+    unchecked: list["Expectation"] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     tables: list[tuple[str, dict[str, Rows]]] = field(default_factory=list)
     """Each with its subject."""
     withheld: str | None = None
     """Why the verdict is `n/a` although the value is shown."""
+    is_behind_a_gate: bool = False
+    """It is measured only for its value, and may well break without the effect that it describes."""
+    example: str | None = None
+    """The smallest on which a property fails."""
+    stops_at: Literal["any miss", "a clear miss", "nothing"] = "any miss"
+    """A guard compares every check, so a miss that it may excuse must not keep the later ones from it."""
 
 
 class Expect:
@@ -44,11 +54,15 @@ class Expect:
         label: str | None = None,
         *,
         smallest_effect: float | None = None,
+        null: float | None = 0,
     ) -> "Expectation":
         """`value` is one number, of any kind, or an `Estimate` with its interval.
 
-        For a rule that asks whether there is an effect, `smallest_effect` is the least that would matter:
-        finding none is then clear, and not marginal, only where the interval lies below it.
+        For a rule that asks whether there is an effect, `smallest_effect` is the least that would matter.
+        The value must then reach it, and an interval that stays short of it shows that there is none.
+
+        `null` is what the value would be without an effect, such as chance for an accuracy. A guard counts a
+        move toward it as a loss. Give None for a value that has no effect to lose, such as a layer.
         """
         if isinstance(value, Undefined):
             raise NotApplicable(value.reason, settled_by=value.settled_by)
@@ -56,8 +70,12 @@ class Expect:
         if estimate.n == 0:
             raise NotApplicable("it was measured on an empty set")
         self._evidence.estimate = self._evidence.estimate or estimate
-        smallest = None if smallest_effect is None else _float(smallest_effect)
-        return Expectation(self._evidence, estimate, label, smallest)
+        if estimate.n == 1 and estimate.interval is None:
+            more = f"more {estimate.unit or 'observations'}"
+            raise NotApplicable("one observation gives no interval", settled_by=more)
+        smallest, null = (None if each is None else _float(each) for each in (smallest_effect, null))
+        self._evidence.unchecked.append(found := Expectation(self._evidence, estimate, label, smallest, null))
+        return found
 
     def note(self, text: str) -> None:
         """Add a remark to the claim's row."""
@@ -65,12 +83,20 @@ class Expect:
 
 
 class Expectation:
-    """Each method raises `AssertionError` if its rule is not met, and otherwise allows another."""
+    """Each method checks one rule, and allows another.
+
+    A miss fails the claim. It raises `AssertionError`, unless a guard may want the claim's later values.
+    """
 
     def __init__(
-        self, evidence: Evidence, estimate: Estimate, label: str | None, smallest: float | None
+        self,
+        evidence: Evidence,
+        estimate: Estimate,
+        label: str | None,
+        smallest: float | None,
+        null: float | None,
     ) -> None:
-        self._evidence, self._estimate, self._smallest = evidence, estimate, smallest
+        self._evidence, self._estimate, self._smallest, self._null = evidence, estimate, smallest, null
         self._label = None if label is None else encodable(str(label))
 
     def at_least(self, bound: float) -> Self:
@@ -97,7 +123,7 @@ class Expectation:
 
     def interval_above(self, bound: float) -> Self:
         bound = _bound(bound)
-        holds = self._interval[0] > bound
+        holds = self._interval[0] > bound and self._matters(self._estimate.value - bound)
         doubt = self._doubt(holds, bound, doubt_about(self._estimate, bound))
         return self._record(f"95% interval above {bound:g}", holds, [bound], doubt)
 
@@ -105,10 +131,10 @@ class Expectation:
         point = _bound(point)
         low, high = self._interval
         holds = low <= point <= high
-        if holds and self._smallest is not None:
+        doubt = doubt_about(self._estimate, point)
+        if self._smallest is not None:
+            holds |= point - self._smallest <= low and high <= point + self._smallest
             doubt = doubt_about(self._estimate, point - self._smallest, point + self._smallest)
-        else:
-            doubt = doubt_about(self._estimate, point)
         return self._record(f"95% interval contains {point:g}", holds, [point], doubt)
 
     def p_below(self, level: float) -> Self:
@@ -133,11 +159,14 @@ class Expectation:
         if self._estimate.p is None:
             raise InputError("this rule needs a p-value; pass `expect` an Estimate that has one")
         level = _bound(level)
-        holds = test(_rounded(self._estimate.p), _rounded(level))
-        doubt = self._doubt(holds, 0, None, level) if test is operator.lt else None
-        of_p = Expectation(self._evidence, Estimate(self._estimate.p), "p", None)
-        of_p._record(f"{symbol} {level:g}", holds, [level], doubt, is_p=True)
-        return self
+        holds, doubt = test(_rounded(self._estimate.p), _rounded(level)), None
+        check = Check(label="p", value=self._estimate.p, rule=f"{symbol} {level:g}", holds=holds, is_p=True)
+        check.bounds = [level] * math.isfinite(level)
+        if test is operator.lt:
+            doubt = self._doubt(holds, 0, None if holds else doubt_about_p(self._estimate, level), level)
+            if self in self._evidence.unchecked:
+                check.tested = self._check(DIFFERS, holds=True, bounds=[])
+        return self._keep(check, doubt)
 
     def _compare(self, symbol: str, test: Callable[[float, float], bool], bound: float) -> Self:
         bound = _bound(bound)
@@ -145,10 +174,15 @@ class Expectation:
 
     def _of_value(self, rule: str, test: Callable[[float], bool], *bounds: float) -> Self:
         holds, ends = test(_rounded(self._estimate.value)), self._estimate.interval or ()
+        if rule.startswith((">", "≥")):
+            holds &= self._matters(self._estimate.value - bounds[0])
         # A count's interval may end on the bound, and so reach the other verdict without crossing it.
         reaches = any(test(_rounded(end)) != holds for end in ends)
         doubt = doubt_about(self._estimate, *bounds, touching=reaches)
         return self._record(rule, holds, bounds, self._doubt(holds, bounds[0], doubt))
+
+    def _matters(self, effect: float) -> bool:
+        return self._smallest is None or _rounded(effect) >= self._smallest
 
     def _doubt(self, holds: bool, none: float, otherwise: Doubt | None, level: float = 0.05) -> Doubt | None:
         """An effect that was not found is ruled out only below the smallest that matters."""
@@ -158,27 +192,37 @@ class Expectation:
             return doubt_about(self._estimate, none + self._smallest)
         return Doubt.of(self._estimate, none, level)
 
-    def _record(
-        self, rule: str, holds: bool, bounds: Sequence[float], doubt: Doubt | None, *, is_p: bool = False
-    ) -> Self:
-        value, interval, checks = self._estimate.value, self._estimate.interval, self._evidence.checks
-        if doubt:
-            self._evidence.doubts[len(checks)] = doubt
-        checks.append(
-            Check(
-                label=self._label,
-                value=value,
-                rule=rule,
-                holds=bool(holds),
-                bounds=[float(bound) for bound in bounds if math.isfinite(bound)],
-                interval=interval,
-                marginal=doubt is not None,
-                is_p=is_p,
-            )
+    def _record(self, rule: str, holds: bool, bounds: Sequence[float], doubt: Doubt | None) -> Self:
+        return self._keep(self._check(rule, holds, bounds), doubt)
+
+    def _check(self, rule: str, holds: bool, bounds: Sequence[float]) -> Check:
+        return Check(
+            label=self._label,
+            value=self._estimate.value,
+            rule=rule,
+            holds=bool(holds),
+            bounds=[float(bound) for bound in bounds if math.isfinite(bound)],
+            interval=self._estimate.interval,
+            null=self._null,
+            smallest_effect=self._smallest,
+            replicates=stored_replicates(self._estimate),
         )
-        if not holds:
-            raise RuleNotMet(f"{self._label or 'value'} is {with_interval(value, interval)}; needs {rule}")
+
+    def _keep(self, check: Check, doubt: Doubt | None) -> Self:
+        evidence = self._evidence
+        if self in evidence.unchecked:
+            evidence.unchecked.remove(self)
+        if doubt:
+            evidence.doubts[len(evidence.checks)], check.marginal = doubt, True
+        evidence.checks.append(check)
+        stops = evidence.stops_at == "any miss" or (evidence.stops_at == "a clear miss" and not doubt)
+        if stops and not check.holds:
+            raise RuleNotMet(why_missed(check))
         return self
+
+
+def why_missed(check: Check) -> str:
+    return f"{check.label or 'value'} is {with_interval(check.value, check.interval)}; needs {needs(check)}"
 
 
 def encodable(text: str) -> str:
@@ -202,7 +246,8 @@ def _plain(estimate: Estimate) -> Estimate:
         None if estimate.interval is None else (_float(estimate.interval[0]), _float(estimate.interval[1]))
     )
     n, p = None if estimate.n is None else int(estimate.n), None if estimate.p is None else _float(estimate.p)
-    return Estimate(_float(estimate.value), interval, n, p, estimate.unit and encodable(str(estimate.unit)))
+    unit = estimate.unit and encodable(str(estimate.unit))
+    return dataclasses.replace(estimate, value=_float(estimate.value), interval=interval, n=n, p=p, unit=unit)
 
 
 def _float(value: Any) -> float:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mechkit.methods.estimate import Estimate
 
 _MOST_GROWTH = 100
+_NEAR_GROWTH = 4
 
 
 class Doubt(NamedTuple):
@@ -45,3 +46,15 @@ def doubt_about(estimate: Estimate, *bounds: float, touching: bool = False) -> D
         b for b in bounds if low < b < high or (touching and math.isclose(b, low if b <= low else high))
     ]
     return max((Doubt.of(estimate, bound) for bound in inside), default=None)
+
+
+def doubt_about_p(estimate: Estimate, level: float) -> Doubt | None:
+    """Of a p-value that misses `level`. That is no evidence of absence, which only an interval can give.
+
+    Where there is none, a p-value that four times the sample would not mend counts as clear.
+    """
+    wanted, found = (-NormalDist().inv_cdf(min(max(p, 1e-12), 1) / 2) for p in (level, estimate.p or 0))
+    growth = (wanted / found) ** 2 if found > 0 else math.inf
+    if estimate.interval is None and growth > _NEAR_GROWTH:
+        return None
+    return Doubt(growth, estimate.n or 0, estimate.unit or "samples")

@@ -1,12 +1,13 @@
 """From the verdicts of a thesis's claims to its standing, with the deciding number and what to do next."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from mechkit.verdicts import phrases
 from mechkit.verdicts.gate import is_met, unprinted, why_unmet
 from mechkit.verdicts.manifest import Manifest
-from mechkit.verdicts.records import ALL, JUDGED, Result, Robustness, RunInfo, Standing, ThesisResult
+from mechkit.verdicts.records import ALL, BEFORE, JUDGED, Result, Robustness, RunInfo, Standing, ThesisResult
 from mechkit.verdicts.thesis import Thesis
 
 _GIVE_BASE = "It needs the base model: give --base (under pytest, --claims-base)."
@@ -15,58 +16,82 @@ _UNGATED = "--claims-ungated judges its claims all the same."
 _STRESS = "--claims-stress shows whether that hangs on an arbitrary choice."
 
 
+class _Judged:
+    """A run's rows, so that each thesis finds those of one subject at once."""
+
+    def __init__(self, manifest: Manifest, run: RunInfo, rows: Iterable[Result] = ()) -> None:
+        self.manifest, self.run, self.is_stressed = manifest, run, False
+        self.subjects = {subject.name: subject for subject in run.subjects}
+        self.names = phrases.short_names(self.subjects)
+        self.rows: dict[str, dict[str, dict[str, Result]]] = defaultdict(lambda: defaultdict(dict))
+        """By claim, subject and id."""
+        for row in rows:
+            self.add(row)
+
+    def add(self, row: Result) -> None:
+        self.rows[row.claim][row.subject][row.id] = row
+        self.is_stressed |= bool(row.stress)
+
+    def subjects_of(self, thesis: Thesis) -> list[str]:
+        """Those that one of its claims was put to."""
+        scopes, subjects = self.manifest.scopes, self.run.subjects
+        own = {subject for claim in thesis.needs for subject in self.rows[claim]}
+        kinds = {scopes.get(claim) for claim in thesis.needs} - {None}
+        if own and kinds & {"all", "all_audited"}:
+            return [ALL]
+        if kinds <= {"each", "base"}:
+            own -= {s.name for s in subjects if s.role == "audited" and s.base and "base" in kinds}
+            return [s.name for s in subjects if s.name in own]
+        by_base = {name for claim in thesis.needs if scopes.get(claim) == "base" for name in self.rows[claim]}
+        return [s.name for s in subjects if s.role == "audited" and (s.name in own or s.base in by_base)]
+
+
 def standings(manifest: Manifest, run: RunInfo, rows: Sequence[Result]) -> list[ThesisResult]:
     """Of each thesis, on each subject that one of its claims was put to."""
+    judged = _Judged(manifest, run, rows)
     return [
-        _Case(thesis, subject, manifest, run, rows).result()
+        _Case(thesis, subject, judged).result()
         for thesis in manifest.theses
-        for subject in _subjects(thesis, manifest, run, rows)
+        for subject in judged.subjects_of(thesis)
     ]
 
 
 class Settling:
     """Finds each standing as soon as its last row is in."""
 
-    def __init__(self) -> None:
-        self._told: set[tuple[str, str]] = set()
+    def __init__(self, manifest: Manifest, run: RunInfo) -> None:
+        self._judged, due = _Judged(manifest, run), _Judged(manifest, run, manifest.selected.values())
+        self._open = {thesis.id: dict.fromkeys(due.subjects_of(thesis)) for thesis in manifest.theses}
+        self._awaited = {
+            thesis.id: {
+                subject: {id for claim in _claims(thesis) for id in due.rows[claim].get(subject, ())}
+                for subject in {subject for claim in _claims(thesis) for subject in due.rows[claim]}
+            }
+            for thesis in manifest.theses
+        }
 
-    def after(
-        self, new: Result, manifest: Manifest, run: RunInfo, rows: Mapping[tuple[str, str], Result]
-    ) -> Iterator[ThesisResult]:
-        bases = {subject.name: subject.base for subject in run.subjects}
-        for thesis in manifest.theses:
-            if new.claim in (claims := {*thesis.needs, *(gate.claim for gate in thesis.gates)}):
-                due = [row for row in manifest.selected.values() if row.claim in claims]
-                done = [row for row in rows.values() if row.claim in claims]
-                awaited = {row.subject for row in due if (row.id, row.subject) not in rows}
-                for subject in _subjects(thesis, manifest, run, due):
-                    if (thesis.id, subject) in self._told:
-                        continue
-                    case = _Case(thesis, subject, manifest, run, done)
-                    if subject == ALL:
-                        is_settled = not awaited
-                    else:
-                        is_settled = bool(case._shut) or awaited.isdisjoint(
-                            (subject, bases.get(subject), ALL)
-                        )
-                    if is_settled:
-                        self._told.add((thesis.id, subject))
-                        yield case.result()
+    def after(self, new: Result) -> Iterator[tuple[ThesisResult, str]]:
+        """Each with a short name of its subject."""
+        judged = self._judged
+        judged.add(new)
+        for thesis in (each for each in judged.manifest.theses if new.claim in _claims(each)):
+            open_, awaited = self._open[thesis.id], self._awaited[thesis.id]
+            awaited.get(new.subject, set()).discard(new.id)
+            if not awaited.get(new.subject):
+                awaited.pop(new.subject, None)
+            # A base's row, or a pooled one, may be the last of any subject's.
+            near = [new.subject, ALL] if new.role == "audited" else list(open_)
+            for subject in (name for name in near if name in open_):
+                if subject == ALL and awaited:
+                    continue
+                case, info = _Case(thesis, subject, judged), judged.subjects.get(subject)
+                if case._shut or awaited.keys().isdisjoint((subject, info and info.base, ALL)):
+                    del open_[subject]
+                    yield case.result(), judged.names.get(subject, "all checkpoints")
 
 
-def _subjects(thesis: Thesis, manifest: Manifest, run: RunInfo, rows: Sequence[Result]) -> list[str]:
-    own = {row.subject for row in rows if row.claim in thesis.needs}
-    scopes = {manifest.scopes.get(claim) for claim in thesis.needs} - {None}
-    if own and scopes & {"all", "all_audited"}:
-        return [ALL]
-    if scopes <= {"each", "base"}:
-        tuned = [s for s in run.subjects if s.role == "audited" and s.base]
-        skipped = {s.name for s in tuned} if "base" in scopes else set()
-        return [s.name for s in run.subjects if s.name in own - skipped]
-    by_base = {
-        row.subject for row in rows if row.claim in thesis.needs and manifest.scopes.get(row.claim) == "base"
-    }
-    return [s.name for s in run.subjects if s.role == "audited" and (s.name in own or s.base in by_base)]
+def _claims(thesis: Thesis) -> set[str]:
+    return {*thesis.needs, *(gate.claim for gate in thesis.gates)}
 
 
 class _Finding(NamedTuple):
@@ -77,26 +102,21 @@ class _Finding(NamedTuple):
 class _Case:
     """One thesis on one subject."""
 
-    def __init__(
-        self, thesis: Thesis, subject: str, manifest: Manifest, run: RunInfo, rows: Sequence[Result]
-    ) -> None:
-        self._thesis, self._subject, self._manifest, self._run, self._all = (
-            thesis,
-            subject,
-            manifest,
-            run,
-            rows,
-        )
-        self._names = phrases.short_names(s.name for s in run.subjects)
+    def __init__(self, thesis: Thesis, subject: str, judged: _Judged) -> None:
+        self._thesis, self._subject, self._judged = thesis, subject, judged
+        self._manifest, self._run = judged.manifest, judged.run
         self._remarks: list[str] = []
         self._missing: list[str] = []
         self._shut: list[str] = []
         self._rows: list[Result] = []
 
-        on = [s.name for s in run.subjects] if subject == ALL else [subject]
+        on = [subject]
         if subject == ALL:
-            own = [row for row in rows if row.claim in thesis.needs]
-            on = [name for name in on if any(name in (row.subject, *row.put_to) for row in own)]
+            own = [
+                row for claim in thesis.needs for rows in judged.rows[claim].values() for row in rows.values()
+            ]
+            put_to = {name for row in own if row.subject != BEFORE for name in (row.subject, *row.put_to)}
+            on = [name for name in judged.subjects if name in put_to and name != self._run.against]
         passing = [name for name in on if self._passes(name)]
         if passing or not self._shut:
             self._shut = []
@@ -106,7 +126,7 @@ class _Case:
     def result(self) -> ThesisResult:
         thesis, (standing, reason) = self._thesis, next(self._findings())
         robustness = self._robustness() if standing == "supported" else None
-        stressed = any(row.stress for row in self._all)
+        stressed = self._judged.is_stressed
         advice = [_STRESS] if standing == "supported" and not (stressed or self._run.published) else []
         return ThesisResult(
             id=thesis.id,
@@ -122,10 +142,11 @@ class _Case:
 
     def _of(self, claim: str, subject: str) -> list[Result]:
         """A checkpoint's own rows, or else its base's, or the pooled one."""
-        bases = [s.base for s in self._run.subjects if s.name == subject and s.base]
-        for name in (subject, *(bases if self._manifest.scopes.get(claim) in ("base", None) else ()), ALL):
-            if found := [row for row in self._all if (row.claim, row.subject) == (claim, name)]:
-                return found
+        info, rows = self._judged.subjects.get(subject), self._judged.rows[claim]
+        base = info.base if info and self._manifest.scopes.get(claim) in ("base", None) else None
+        for name in (subject, base, BEFORE if subject == self._run.against else ALL):
+            if found := rows.get(name or ""):
+                return list(found.values())
         return []
 
     def _passes(self, subject: str) -> bool:
@@ -183,9 +204,8 @@ class _Case:
         yield _Finding("supported", self._said(rows[0]) + also)
 
     def _absences(self) -> Iterator[str]:
-        lacks_base = any(
-            s.name == self._subject and s.role == "audited" and not s.base for s in self._run.subjects
-        )
+        info = self._judged.subjects.get(self._subject)
+        lacks_base = info is not None and info.role == "audited" and not info.base
         for row in self._rows:
             if row.verdict == "error":
                 yield f"{self._said(row)} Mend that, and run again."
@@ -206,7 +226,9 @@ class _Case:
 
     def _said(self, row: Result) -> str:
         where = (
-            "" if row.subject in (self._subject, ALL) else f" on {self._names.get(row.subject, row.subject)}"
+            ""
+            if row.subject in (self._subject, ALL)
+            else f" on {self._judged.names.get(row.subject, row.subject)}"
         )
         if row.verdict == "error":  # The report tells each cause once, apart from the theses.
             return f"{row.id} is in error{where}."
@@ -221,7 +243,7 @@ class _Case:
         check = deciding[0]
         number = f"{check.label or ''} {phrases.with_interval(check.value, check.interval)}".strip()
         own = f"{phrases.measured(row)}, with " if check.is_p else ""
-        return f"{verdict}: {own}{number} (needs {check.rule})."
+        return f"{verdict}: {own}{number}{phrases.held_fixed(row)} (needs {phrases.needs(check)})."
 
     def _settling(self, row: Result) -> str:
         return _sentence(f"{row.settled_by or 'a larger sample'} would settle it")

@@ -1,10 +1,10 @@
 """How far a row's numbers may move between two runs before that means something."""
 
-from collections import Counter
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from mechkit.verdicts.quantities import by_label
 from mechkit.verdicts.records import JUDGED, Check, Result
 
 # docs/guarding.md says how these were measured.
@@ -34,16 +34,23 @@ def names_claim(pattern: str, claim: str) -> bool:
     return pattern in (claim, claim.partition("[")[0]) or fnmatchcase(claim, pattern)
 
 
+def setting_for(claim: str, given: Mapping[str, float]) -> float | None:
+    """That of the most specific pattern which names the claim."""
+    patterns = sorted(given, key=lambda pattern: (pattern != claim, -len(pattern)))
+    return next((given[pattern] for pattern in patterns if names_claim(pattern, claim)), None)
+
+
 class Tolerance:
     """Of one row against its baseline."""
 
     def __init__(self, old: Result, new: Result, *, half_precision: bool, given: Mapping[str, float]) -> None:
         """`given` are the user's, absolute, by claim id or a pattern such as `paper.*`."""
         self._old, self._new, self._half_precision = old, new, half_precision
-        patterns = sorted(given, key=lambda pattern: (pattern != new.id, -len(pattern)))
-        self._given = next((given[pattern] for pattern in patterns if names_claim(pattern, new.id)), None)
-        was, now = _by_label(old), _by_label(new)
-        self._checks = [(was[key], now[key]) for key in was if key in now]
+        self._given = setting_for(new.id, given)
+        self.stated = (new.tolerance or 0) if self._given is None else self._given
+        """What the user or the claim's author asks for."""
+        was, now = by_label(old), by_label(new)
+        self.checks = [(was[key], now[key]) for key in was if key in now]
         # A failing claim stops at its first miss, so only one that holds has made all its checks.
         both_hold = old.verdict == new.verdict == "holds"
         self._dropped = [was[key] for key in was if key not in now and both_hold]
@@ -52,8 +59,8 @@ class Tolerance:
     def first_move(self) -> Move | None:
         """The first quantity that has left its tolerance. A p-value follows its quantity, and is not one."""
         moves = [self.of_value]
-        for was, now in self._checks:
-            moves += [] if now.is_p else self._moves(was, now)
+        for was, now in self.checks:
+            moves += [] if now.is_p else self.moves(was, now)
         moves += [Move(was.label or "a further value", was.value, None, 0) for was in self._dropped]
         return next((move for move in moves if move.counts), None)
 
@@ -62,7 +69,7 @@ class Tolerance:
         old, new = self._old, self._new
         if old.verdict not in JUDGED or new.verdict not in JUDGED or self.first_move():
             return False
-        for was, now in self._checks:
+        for was, now in self.checks:
             if was.holds != now.holds:
                 moved = was.value != now.value or was.bounds != now.bounds or was.interval != now.interval
                 return moved and not (_is_clear(was) and _is_clear(now)) and self._is_near(was, now)
@@ -78,8 +85,8 @@ class Tolerance:
         low, high = sorted((was.value, now.value))
         return was.bounds == now.bounds and high <= max(low + ABSOLUTE, low * _P_FACTOR)
 
-    def _moves(self, was: Check, now: Check) -> list[Move]:
-        """A bound may be a measurement too."""
+    def moves(self, was: Check, now: Check) -> list[Move]:
+        """Of the value, and then of its bounds, which may be measurements too."""
         name, room = now.label or "a further value", self._around(was.value, was.interval, now.interval)
         bounds = zip(was.bounds, now.bounds, strict=False)
         return [
@@ -100,20 +107,6 @@ class Tolerance:
             noise = HALF_PRECISION_SHARE_OF_INTERVAL * (width or 0)
             parts += [HALF_PRECISION_RELATIVE * size, noise]
         return max(parts)
-
-
-def _by_label(row: Result) -> dict[tuple[str | None, int], Check]:
-    """So that a check put in between does not shift the others."""
-    seen: Counter[str | None] = Counter()
-    found = {}
-    for check in row.checks:
-        # Earlier releases stored the interval of the claim's own value only.
-        own = (check.label, check.value) == (row.checks[0].label, row.checks[0].value) and not check.is_p
-        found[check.label, seen[check.label]] = (
-            check.model_copy(update={"interval": row.interval}) if own and check.value == row.value else check
-        )
-        seen[check.label] += 1
-    return found
 
 
 def _is_clear(check: Check) -> bool:

@@ -5,7 +5,6 @@ import shutil
 import pytest
 from safetensors.torch import load_file, save_file
 
-from mechkit.store.digest import digest, file_digest
 from tests.harness import run_in
 from tests.planted import save_planted
 from tests.plugin.helpers import SHIFT, UNDRAWN, Project, changes, run_claims, verdicts, write_triplets
@@ -55,7 +54,7 @@ def test_a_recorded_failure_and_a_crossing_within_tolerance_are_green(project):
     outcome = project.run(COMPARE, env=values(large=5.01, edge=-0.0005))
     assert (outcome.code, changes(outcome)) == (0, {"own.edge": ("marginal", False)})
     assert "2 xfailed" in outcome.output
-    assert "own.edge on tuned-7b: marginal: " in outcome.output
+    assert "own.edge on tuned-7b: within noise: " in outcome.output
 
 
 def test_a_moved_value_is_red_for_the_same_weights_and_prints_old_new_and_tolerance(project):
@@ -220,12 +219,11 @@ def test_deleting_a_checkpoints_only_claim_is_red(tmp_path, kit):
     assert (outcome.code, "have vanished: own.one, own.two" in outcome.output) == (1, True)
 
 
-def test_an_unrelated_file_changes_neither_todays_digest_nor_an_earlier_releases(project):
+def test_an_unrelated_file_leaves_the_weights_the_same_and_an_unknown_digest_means_others(project):
     project.model = shutil.copytree(project.model, project.folder / "model")
-    (project.model / "trainer_state.json").write_text("{}")
-    file = project.folder / "baseline.json"
-    earlier = digest({path.name: file_digest(path) for path in project.model.iterdir()})
     (project.model / "eval_results.json").write_text("{}")
-    for text in (today := file.read_text(), re.sub(r'"weights": "\w+"', f'"weights": "{earlier}"', today)):
-        file.write_text(text)
-        assert changes(project.run(COMPARE, env=values(large=6))) == {"own.large": ("value", True)}
+    assert changes(project.run(COMPARE, env=values(large=6))) == {"own.large": ("value", True)}
+
+    file = project.folder / "baseline.json"
+    file.write_text(re.sub(r'"[0-9a-f]{64}"', '"unknown"', file.read_text()))
+    assert [project.run(COMPARE, env=values(large=x)).code for x in (6, 3)] == [0, 1]

@@ -92,7 +92,7 @@ def own(tmp_path_factory, kit):
 
 @pytest.fixture(scope="module")
 def outcome(own, kit):
-    return own.run(f"--claims-base={kit.base}", "--junitxml=junit.xml")
+    return own.run(f"--claims-base={kit.base}", "--junitxml=junit.xml", "-o", "junit_family=xunit1")
 
 
 def test_every_claim_gets_its_verdict_and_an_ordinary_test_none(outcome):

@@ -7,7 +7,7 @@ import pytest
 
 from mechkit import load_report
 from mechkit.report import markdown, terminal
-from mechkit.verdicts.regression import Guard
+from mechkit.verdicts.guard import Guard
 from tests.harness import ROOT, run_in
 from tests.planted import save_planted
 
@@ -38,7 +38,9 @@ def test_the_baseline_still_guards_a_run_of_today(tmp_path):
     planted = save_planted(tmp_path)
     audit = ["audit", "tuned", "--base", "twin", "--triplets", planted.triplets, "-k", "it-shift-positive"]
     outcome = run_in(tmp_path, "mechkit", *audit, "--compare", FOLDER / "baseline.json", "--guard", "values")
-    assert (outcome.code, outcome.report["run"]["comparison"]["changes"]) == (0, []), outcome
+    (change,) = outcome.report["run"]["comparison"]["changes"]
+    assert (outcome.code, change["kind"], change["red"]) == (0, "revised", False), outcome
+    assert abs(change["new_value"] - change["old_value"]) < 0.01
 
 
 def against_the_first_default_baseline(today):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from mechkit.errors import InputError
 from mechkit.report import markdown, storage, terminal
 from mechkit.report.storage import load_report, save_baseline, save_report
-from mechkit.verdicts.regression import Guard
+from mechkit.verdicts.guard import Guard
 from tests.report.reports import report, row
 
 BASELINE = Path(__file__).parent / "format1/baseline.json"

@@ -8,7 +8,7 @@ from mechkit.report import html, markdown, terminal, wording
 from mechkit.report.figures.gallery import Gallery
 from mechkit.report.merge import join
 from mechkit.report.recording import updated
-from mechkit.verdicts.regression import Guard
+from mechkit.verdicts.guard import Guard
 from tests.report.reports import report, row
 from tests.report.test_text import structure
 

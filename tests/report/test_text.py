@@ -4,8 +4,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from mechkit.report import markdown, terminal, wording
+from mechkit.verdicts.guard import Guard
 from mechkit.verdicts.records import DataInfo, Stressed
-from mechkit.verdicts.regression import Guard
 from tests.report.reports import report, row
 
 

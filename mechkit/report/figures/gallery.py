@@ -45,13 +45,13 @@ def draw_all(
 
 
 def save(gallery: Gallery, folder: Path) -> None:
-    """Write the SVG files, and remove those of an earlier run."""
+    """Write the SVG files, and remove those of an earlier run. A user's own stay, whatever their names."""
     files = {plan.file: svg.encode() + _signature(plan.file) for plan, svg in gallery.figures}
     for path in (folder / FOLDER).glob("*.svg"):
         with contextlib.suppress(OSError):
             content = path.read_bytes() if path.is_file() else b""
-            if content == files.get(path.name):
-                del files[path.name]
+            if content == files.get(path.name) or (content and not content.endswith(_signature(path.name))):
+                files.pop(path.name, None)
             elif path.name not in files and content.endswith(_signature(path.name)):
                 path.unlink()
     for name, content in files.items():

@@ -94,7 +94,15 @@ def _groups(report: Report, figure: Figure, measured: list[str]) -> list[list[st
 
 def _series(report: Report, names: dict[str, str]) -> Iterator[Plan]:
     """Only some claims get one, as a hundred would take longer to draw than a warm run may last."""
-    audited = [s.name for s in report.run.subjects if s.role == "audited" and not report.run.published]
+    runs = wording.series(report)
+    for number, audited in enumerate(runs, 1):
+        most, suffix = -(-MOST_SERIES // len(runs)), f"-{number}" * (len(runs) > 1)
+        yield from _of_series(report, names, audited, most, suffix)
+
+
+def _of_series(
+    report: Report, names: dict[str, str], audited: list[str], most: int, suffix: str
+) -> Iterator[Plan]:
     valued = {(r.id, r.subject): r for r in report.claims if r.value is not None}
     ids = dict.fromkeys(result.id for result in report.claims)
     along = {id: [valued[id, name] for name in audited if (id, name) in valued] for id in ids}
@@ -105,13 +113,13 @@ def _series(report: Report, names: dict[str, str]) -> Iterator[Plan]:
     def priority(id: str) -> tuple[bool, bool]:
         return id in under_theses and id not in headlines, len({r.verdict for r in along[id]}) == 1
 
-    for id in sorted((id for id in ids if len(along[id]) > 1), key=priority)[:MOST_SERIES]:
+    for id in sorted((id for id in ids if len(along[id]) > 1), key=priority)[:most]:
         rows: Rows = [{"subject": names[name]} for name in audited]
         for r in along[id]:
             bounds = r.checks[0].bounds if r.checks else []
             found = {"value": r.value, "interval": r.interval, "verdict": r.verdict, "bounds": bounds}
             rows[audited.index(r.subject)] |= found
-        file = f"{SERIES.name}-{_slug(id, {id: id for id in ids})}.svg"
+        file = f"{SERIES.name}-{_slug(id, {id: id for id in ids})}{suffix}.svg"
         yield Plan(SERIES, file, Sheet(id, along[id][0].rule, rows), tuple(audited), id)
 
 

@@ -1,14 +1,14 @@
 import pytest
 
+from mechkit.verdicts.guard import Guard, GuardSettings
 from mechkit.verdicts.records import Check, SubjectInfo, Unmet
-from mechkit.verdicts.regression import Guard
 from tests.report.reports import report, row
 
 NOT_APPLICABLE, ERROR = row(value=None, verdict="n/a"), row(value=None, verdict="error")
 
 
 def compare(old, new, kind=None, tolerances=None):
-    return Guard(old, new.run, "baseline.json", kind, tolerances).compare(new.claims)
+    return Guard(old, new.run, "baseline.json", GuardSettings(kind, tolerances or {})).compare(new.claims)
 
 
 def kinds(comparison):
@@ -30,11 +30,6 @@ def kinds(comparison):
 @pytest.mark.parametrize("guard", ["values", "verdicts"])
 def test_what_each_guard_counts(old, new, kind, red_under, guard):
     assert kinds(compare(report(old), report(new), guard)) == [(kind, guard in red_under)]
-
-
-def test_a_new_checkpoint_gets_no_allowance_at_a_bound():
-    comparison = compare(report(row(value=0.0005)), report(row(value=-0.0005), weights="other"))
-    assert (comparison.guard, kinds(comparison)) == ("verdicts", [("verdict", True)])
 
 
 @pytest.mark.parametrize(

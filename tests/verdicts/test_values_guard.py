@@ -1,24 +1,18 @@
-"""A stored run, changed at random, against the table in docs/guarding.md."""
+"""A stored run, changed at random, against the manual's table of the guard `values`."""
 
 import re
-from pathlib import Path
 
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from mechkit import load_report
+from mechkit.verdicts.guard import Guard, GuardSettings
 from mechkit.verdicts.records import JUDGED, Check
-from mechkit.verdicts.regression import Guard
 from tests.harness import ROOT
 
-STORED = load_report(Path(__file__).parent / "format1/default.json")
-TABLE = {
-    change: {"verdicts": verdicts, "values": values}
-    for change, verdicts, values in re.findall(
-        r"^\| (an?y? .+) \| (yes|no|only.+) \| (yes|no) \|$", (ROOT / "docs/guarding.md").read_text(), re.M
-    )
-}
-LOST, UNHELD, NEW, OTHER, VALUE, MARGINAL, REVISED = TABLE
+STORED = load_report(ROOT / "tests/report/format1/default.json")
+TABLE = dict(re.findall(r"^\| (an?y? [^|]+) \| (yes|no) \|$", (ROOT / "docs/guarding.md").read_text(), re.M))
+LOST, NEW, OTHER, VALUE, MARGINAL, REVISED = TABLE
 CHANGES = ("error", "vanish", "add", "n/a", "flip", "graze", "move", "second", "revise", "wobble")
 JUDGED_ROWS = [number for number, row in enumerate(STORED.claims) if row.verdict in JUDGED]
 
@@ -47,12 +41,12 @@ def changed(draw, old, new, before, after):
         return None if held else NEW
     if how == "n/a":
         after.verdict, after.value, after.checks = "n/a", None, []
-        return UNHELD if held else OTHER
+        return OTHER
     if how == "flip":  # However small the step, if both intervals are clear of the bound.
         step = draw(st.sampled_from([1e-4, 0.01, 0.07, 5]))
         place(before, bound + side * step, held, step / 2, bound)
         place(after, bound - side * step, not held, step / 2, bound)
-        return UNHELD if held else OTHER
+        return OTHER
     if how == "graze":
         assume(held)
         place(before, bound + 5e-4, True, 0.1, bound)
@@ -74,14 +68,11 @@ def changed(draw, old, new, before, after):
 @given(
     data=st.data(),
     rows=st.sets(st.sampled_from(JUDGED_ROWS), min_size=1, max_size=4),
-    chosen=st.sampled_from([None, "values", "verdicts"]),
     dtype=st.sampled_from(["float32", "bfloat16"]),
     other_weights=st.booleans(),
     spelling=st.sampled_from(["{}", "{}/", "./{}", "/home/{}"]),
 )
-def test_exactly_the_changes_that_the_manual_names_are_red(
-    data, rows, chosen, dtype, other_weights, spelling
-):
+def test_exactly_the_changes_that_the_manual_names_are_red(data, rows, dtype, other_weights, spelling):
     old, new = (STORED.model_copy(update={"claims": []}).model_copy(deep=True) for _ in range(2))
     for run in (old, new):
         run.claims = [row.model_copy(deep=n in rows) for n, row in enumerate(STORED.claims)]
@@ -96,13 +87,13 @@ def test_exactly_the_changes_that_the_manual_names_are_red(
         row.subject = row.subject if row.subject == "all" else spelling.format(row.subject)
         row.pool = list(map(spelling.format, row.pool))
 
-    guard, expected = chosen or ("verdicts" if other_weights else "values"), set()
+    chosen, expected = "values" if other_weights else None, set()
     for before, after in [(old.claims[n], new.claims[n]) for n in sorted(rows)]:
         line = changed(data.draw, old, new, before, after)
-        if line and {"yes": True, "no": False}.get(TABLE[line][guard], other_weights):
+        if line and TABLE[line] == "yes":
             expected.add((after.id, after.role))
 
-    comparison = Guard(old, new.run, "baseline.json", chosen).compare(new.claims)
+    comparison = Guard(old, new.run, "baseline.json", GuardSettings(chosen)).compare(new.claims)
     roles = {s.name: s.role for s in old.run.subjects + new.run.subjects} | {"all": "all"}
     assert {(c.id, roles[c.subject]) for c in comparison.changes if c.red} == expected
-    assert comparison.guard == guard
+    assert comparison.guard == "values"

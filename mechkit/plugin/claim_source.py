@@ -1,0 +1,121 @@
+"""A digest of a claim's source, by which a comparison knows that its prompts or its method were edited.
+
+It covers the claim's function and fixtures, what they name in the project's modules, and the files that they
+name. Its rules do not count, as a comparison lists those, and nor do docstrings, comments and layout.
+"""
+
+import ast
+import contextlib
+import functools
+import importlib.util
+import inspect
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from mechkit.papers.finding import ROOT
+from mechkit.store.digest import digest
+from mechkit.verdicts.rule import Expectation
+
+_RULES = {name for name in vars(Expectation) if not name.startswith("_")}
+_LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")}
+_OURS = Path(__file__).parents[1], ROOT / "fixtures"
+_LARGEST_FILE = 2**24
+
+
+def is_own(module: str, claim_module: str) -> bool:
+    """Whether it belongs to the project or the installed paper that holds a claim, and not to a library."""
+    if module.partition(".")[0] == claim_module.partition(".")[0]:
+        return True
+    file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    installed = "site-packages" in file.parts or module.startswith("transformers_modules")
+    return file.suffix == ".py" and not installed and not any(map(file.is_relative_to, (*_LIBRARIES, *_OURS)))
+
+
+class Sources:
+    def __init__(self) -> None:
+        self._statements = functools.cache(_statements)
+
+    def digest(self, functions: Iterable[Callable[..., Any]], claim_module: str) -> str:
+        unread = [(f.__module__, f.__qualname__.partition(".")[0]) for f in map(inspect.unwrap, functions)]
+        read, found = set(), set()
+        while unread:
+            if (place := unread.pop()) in read or not is_own(place[0], claim_module):
+                continue
+            read.add(place)
+            if module := sys.modules.get(place[0]):
+                for names, statement in self._statements(module):
+                    if place[1] in names or place[1] == "*" or "*" in names:
+                        unread += _named_by(statement, module, place[1])
+                        if not isinstance(statement, ast.Import | ast.ImportFrom):
+                            found |= {ast.unparse(statement), *_files_named(statement, module)}
+        return digest(sorted(found))[:16]
+
+
+class _WithoutRules(ast.NodeTransformer):
+    def visit_Call(self, node: ast.Call) -> Any:
+        self.generic_visit(node)
+        return node.func.value if isinstance(node.func, ast.Attribute) and node.func.attr in _RULES else node
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
+        called = ((each, ast.unparse(each).partition("(")[0]) for each in node.decorator_list)
+        node.decorator_list = [each for each, name in called if name.rpartition(".")[2] != "claim"]
+        return self.generic_visit(node)
+
+
+def _statements(module: ModuleType) -> list[tuple[set[str], ast.stmt]]:
+    """Those at its top level, each with the names that it may bind or change."""
+    try:
+        tree = ast.parse(Path(str(module.__file__)).read_bytes())
+    except (OSError, SyntaxError, AttributeError):
+        return []
+    return [(set(_bound(statement)), statement) for statement in _WithoutRules().visit(tree).body]
+
+
+def _bound(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        yield node.name
+    elif isinstance(node, ast.alias):
+        yield node.asname or node.name.partition(".")[0]
+    elif isinstance(getattr(node, "ctx", None), ast.Store) or isinstance(node, ast.Expr):
+        # `PROMPTS[0] = ...` and `PROMPTS.append(...)` change the name that they start with.
+        while not isinstance(node, ast.Name) and (
+            inner := getattr(node, "value", getattr(node, "func", None))
+        ):
+            node = inner
+        yield from (each.id for each in ast.walk(node) if isinstance(each, ast.Name))
+    else:
+        yield from (name for child in ast.iter_child_nodes(node) for name in _bound(child))
+
+
+def _named_by(statement: ast.stmt, module: ModuleType, wanted: str) -> Iterator[tuple[str, str]]:
+    """Pairs of a module and a name in it; `*` is all of it. Of an import, only the `wanted` name counts."""
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Name):
+            yield module.__name__, node.id
+        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+            if node is statement and wanted != "*" and {wanted, "*"}.isdisjoint(_bound(alias)):
+                continue
+            if not isinstance(node, ast.ImportFrom):
+                yield alias.name, "*"
+                continue
+            with contextlib.suppress(ImportError):
+                home = importlib.util.resolve_name("." * node.level + (node.module or ""), module.__package__)
+                yield home, wanted if alias.name == "*" else alias.name
+                yield f"{home}.{alias.name}", "*"
+
+
+def _files_named(statement: ast.stmt, module: ModuleType) -> Iterator[str]:
+    """Digests of the files beside the module that a string names."""
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and "." in node.value[-8:]:
+            with contextlib.suppress(OSError, ValueError):
+                file = Path(str(module.__file__)).parent / node.value
+                if file.is_file() and file.stat().st_size <= _LARGEST_FILE:
+                    yield digest(file.read_bytes().replace(b"\r\n", b"\n").hex())

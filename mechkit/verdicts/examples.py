@@ -1,0 +1,41 @@
+"""One row from a claim that runs once for each of many examples."""
+
+from collections import Counter
+
+from mechkit.methods.estimate import Estimate
+from mechkit.verdicts.quantities import Key, band
+from mechkit.verdicts.records import Check
+from mechkit.verdicts.rule import Evidence
+from mechkit.verdicts.sample_size import Doubt
+
+
+class Examples:
+    """Keeps the worst of each check."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._worst: dict[Key, tuple[Check, Doubt | None, Estimate | None]] = {}
+
+    def begin(self) -> None:
+        self._evidence.estimate, self._evidence.checks, self._evidence.doubts = None, [], {}
+
+    def end(self) -> None:
+        seen: Counter[str | None] = Counter()
+        for number, check in enumerate(self._evidence.checks):
+            key = check.label, seen[check.label]
+            seen[check.label] += 1
+            if key not in self._worst or _room(check) < _room(self._worst[key][0]):
+                self._worst[key] = check, self._evidence.doubts.get(number), self._evidence.estimate
+
+    def keep_worst(self) -> None:
+        if worst := list(self._worst.values()):
+            self._evidence.estimate, self._evidence.checks = worst[0][2], [check for check, *_ in worst]
+            self._evidence.doubts = {number: doubt for number, (_, doubt, _) in enumerate(worst) if doubt}
+
+
+def _room(check: Check) -> tuple[bool, float]:
+    """Whether it holds, and how far its value is from missing."""
+    if ends := band(check):
+        return check.holds, min(check.value - ends[0], ends[1] - check.value)
+    distance = abs(check.value - check.bounds[0]) if check.bounds else 0
+    return check.holds, distance if check.holds else -distance
