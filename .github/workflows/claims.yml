@@ -95,15 +95,21 @@ jobs:
           path: shards
       - name: Judge the claims across checkpoints
         env:
-          # A run of some families or claims cannot be held against the baseline of all.
-          NARROWED: ${{ inputs.families || inputs.keywords }}
+          # A run of some families or claims is neither held against the baseline of all, nor recorded as it.
+          NARROWED: ${{ inputs.families || vars.MECHKIT_FAMILIES || inputs.keywords || vars.MECHKIT_KEYWORDS }}
+          FAMILIES: ${{ inputs.families || vars.MECHKIT_FAMILIES || '["gemma3", "gemma2", "qwen25", "llama31", "mistral"]' }}
+          KEYWORDS: ${{ inputs.keywords || vars.MECHKIT_KEYWORDS }}
         run: |
-          guard=--save=merged/all.json
-          if [ -f reports/baselines/all.json ] && [ -z "$NARROWED" ]; then
-            guard=--compare=reports/baselines/all.json
+          if [ -n "$NARROWED" ]; then
+            guard=()
+          elif [ -f reports/baselines/all.json ]; then
+            guard=(--compare=reports/baselines/all.json)
+          else
+            guard=(--save=merged/all.json)
           fi
           mapfile -t reports < <(find shards -name claims.json | sort)
-          .venv/bin/mechkit merge "${reports[@]}" --report=merged "$guard"
+          .venv/bin/mechkit merge "${reports[@]}" --families="$FAMILIES" --keywords="$KEYWORDS" \
+            --report=merged "${guard[@]}"
       - name: Summarise
         if: ${{ !cancelled() && hashFiles('merged/claims.md') != '' }}
         run: cat merged/claims.md >> "$GITHUB_STEP_SUMMARY"

@@ -1,14 +1,30 @@
 """Joining the reports of a CI matrix's shards."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from mechkit.errors import InputError
 from mechkit.report.tables import TableSet
+from mechkit.verdicts.guard import refuse_incomparable
+from mechkit.verdicts.phrases import number
 from mechkit.verdicts.records import ALL, JUDGED, Report, Result, SubjectInfo
-from mechkit.verdicts.regression import refuse_incomparable
+from mechkit.verdicts.tolerance import Tolerance
 
 _MODEL, _BASE = "--claims-model=", "--claims-base="
 _NOT_POOLED = "each report judged it on other checkpoints; to pool them, merge with --suite PATH"
+
+
+def refuse_incomplete(shards: Mapping[str, Report], families: Sequence[str], keywords: str | None) -> None:
+    """A job that failed leaves no report, and the others must not pass for the whole."""
+    commands = [shard.run.command for shard in shards.values() if "-m" in shard.run.command]
+    present = {word for command in commands for word in command[command.index("-m") + 1].split(" or ")}
+    if missing := [family for family in families if family not in present]:
+        raise InputError(f"there is no report of {', '.join(missing)}; run that shard again")
+    for name, shard in shards.items():
+        if keywords is not None and (shard.run.keywords or "") != keywords.strip():
+            raise InputError(
+                f"{name} was run with -k {shard.run.keywords or ''!r}, not {keywords!r}; run that shard again"
+            )
 
 
 def join(shards: Mapping[str, Report]) -> Report:
@@ -16,8 +32,11 @@ def join(shards: Mapping[str, Report]) -> Report:
     run = next(iter(shards.values())).run.model_copy(deep=True, update={"comparison": None, "model_loads": 0})
     subjects: dict[str, SubjectInfo] = {}
     results: dict[tuple[str, str], Result] = {}
+    seen: dict[str, dict[str, list[tuple[str, Result]]]] = defaultdict(lambda: defaultdict(list))
     tables = TableSet()
     for name, shard in shards.items():
+        if shard.run.against:
+            raise InputError(f"{name} was made with --against, and is its own answer; run it without")
         refuse_incomparable(shard.run, run, name)
         if shard.run.dtype != run.dtype:
             raise InputError(f"{name} was made in {shard.run.dtype}, not {run.dtype}; use one --claims-dtype")
@@ -26,6 +45,8 @@ def join(shards: Mapping[str, Report]) -> Report:
         run.revision = min(run.revision, shard.run.revision)
         run.data = shard.run.data | run.data
         run.model_loads += shard.run.model_loads
+        run.keywords = run.keywords if run.keywords == shard.run.keywords else None
+        run.left_out = list(dict.fromkeys(run.left_out + shard.run.left_out))
         run.stand_in &= shard.run.stand_in
         run.command = _shared_command(run.command, shard.run.command)
         for subject in shard.run.subjects:
@@ -34,9 +55,12 @@ def join(shards: Mapping[str, Report]) -> Report:
                 raise InputError(
                     f"{name}: {subject.name} has other weights, or another role, in another shard"
                 )
+            if len({known.base, subject.base} - {None}) > 1:
+                raise InputError(f"{name}: {subject.name} has the base {known.base} in another shard")
             known.base = known.base or subject.base
             subjects[subject.name] = known.completed_by(subject)
         for result in shard.claims:
+            _refuse_disagreement(result, name, seen[result.id], shards)
             key = result.id, result.subject
             part = _part_of_a_pool(result, shard) if result.subject == ALL else result
             results[key] = _combined(results.get(key, part), part)
@@ -44,6 +68,42 @@ def join(shards: Mapping[str, Report]) -> Report:
     run.subjects = list(subjects.values())
     theses = [thesis for shard in shards.values() for thesis in shard.theses]
     return Report(run=run, theses=theses, claims=list(results.values()), tables=tables.tidy(list(subjects)))
+
+
+def _refuse_disagreement(
+    row: Result, name: str, seen: dict[str, list[tuple[str, Result]]], shards: Mapping[str, Report]
+) -> None:
+    """`seen` holds the claim's rows so far, by subject, each with its shard's name."""
+    others = [*seen[row.subject], *next((rows for rows in seen.values() if rows), [])[:1]]
+    seen[row.subject].append((name, row))
+    for other_name, other in others:
+        if row.code and other.code and row.code != other.code:
+            difference = f"the source of {row.claim}"
+        elif (
+            (other.subject, set(other.put_to)) != (row.subject, set(row.put_to))
+            or _is_unjudged(row, shards[name])
+            or _is_unjudged(other, shards[other_name])
+        ):
+            continue
+        elif row.verdict != other.verdict or _values_differ(row, other, shards[name]):
+            was, now = (f"{each.verdict} {number(each.value)}".strip() for each in (other, row))
+            difference = f"{row.id} on {row.subject} ({was} against {now})"
+        else:
+            continue
+        raise InputError(f"{other_name} and {name} disagree on {difference}; leave out the stale one")
+
+
+def _is_unjudged(row: Result, shard: Report) -> bool:
+    """For a reason that lies in what its shard was given. An error is kept, whatever the others say."""
+    has_base = any(subject.base for subject in shard.run.subjects if subject.name == row.subject)
+    lacks_base = row.role == "audited" and not has_base and row.reads_base is not False
+    return row.verdict == "error" or (row.verdict == "n/a" and bool(row.unmet or lacks_base))
+
+
+def _values_differ(first: Result, second: Result, shard: Report) -> bool:
+    half_precision = shard.run.dtype not in ("float32", None)
+    both_ways = ((first, second), (second, first))
+    return any(Tolerance(*pair, half_precision=half_precision, given={}).first_move() for pair in both_ways)
 
 
 def _combined(first: Result, second: Result) -> Result:

@@ -5,6 +5,7 @@ import pytest
 
 from mechkit.errors import InputError
 from mechkit.report.merge import join
+from mechkit.report.storage import save_report
 from mechkit.verdicts.records import Report, Result, RunInfo, SubjectInfo
 from tests.harness import run_in
 
@@ -138,3 +139,50 @@ def test_the_joined_command_gives_no_checkpoint_another_ones_base(second, kept):
     first = shard("a", command=["pytest", "--claims-model=a", "--claims-base=x"])
     joined = join({"1": first, "2": shard("b", command=["pytest", "--claims-model=b", *second])})
     assert joined.run.command == ["pytest", "--claims-model=a", "--claims-model=b", *kept]
+
+
+def changed(report, **fields):
+    report.claims[0] = report.claims[0].model_copy(update=fields)
+    return report
+
+
+def with_base(name):
+    report = shard()
+    report.run.subjects[0].base = name
+    return report
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "cause"),
+    [
+        (shard(), changed(shard(), verdict="fails"), "disagree on x.y on a"),
+        (shard(), shard(value=2), "disagree on x.y on a"),
+        (shard(), changed(shard(), verdict="n/a", value=None, reads_base=False), "disagree on x.y on a"),
+        (changed(shard(), code="old"), changed(shard("b"), code="new"), "the source of x.y"),
+        (with_base("first"), with_base("second"), "has the base"),
+    ],
+)
+def test_shards_that_disagree_are_refused_in_any_order(one, other, cause):
+    for first, second in ((one, other), (other, one)):
+        with pytest.raises(InputError, match=cause):
+            join({"first": first, "second": second})
+
+
+def test_rounding_is_no_disagreement():
+    assert len(join({"first": shard(), "second": shard(value=1.0001)}).claims) == 1
+
+
+@pytest.mark.parametrize(
+    ("asked", "cause"),
+    [
+        (['--families=["gemma2", "mistral"]', "--keywords=not 27b"], None),
+        (["--families=gemma2,gemma3,mistral"], "no report of gemma3"),
+        (["--keywords="], "was run with -k 'not 27b'"),
+    ],
+)
+def test_a_merge_needs_a_report_of_all_that_was_asked_for(tmp_path, asked, cause):
+    for word in ("gemma2", "mistral"):
+        save_report(shard(word, command=["pytest", "-m", word], keywords="not 27b"), tmp_path / word)
+    outcome = run_in(tmp_path, "mechkit", "merge", "gemma2", "mistral", "--save=all.json", *asked)
+    assert (outcome.code, (tmp_path / "all.json").exists()) == ((4, False) if cause else (0, True)), outcome
+    assert (cause or "") in outcome.output

@@ -29,3 +29,12 @@ def test_the_nightly_run_covers_every_family():
     assert sorted(yaml.safe_load(matrix.split("'")[1])) == sorted(
         {each.family for each in FRAMING + STEERING}
     )
+
+
+def test_the_merge_is_told_what_the_shards_were_asked_for():
+    jobs = WORKFLOWS["claims.yml"]["jobs"]
+    (step,) = (step for step in jobs["merge"]["steps"] if "mechkit merge" in step.get("run", ""))
+    assert step["env"]["FAMILIES"].strip("${} ") in jobs["family"]["strategy"]["matrix"]["family"]
+    assert step["env"]["KEYWORDS"] == jobs["family"]["env"]["KEYWORDS"]
+    assert '--families="$FAMILIES" --keywords="$KEYWORDS"' in step["run"]
+    assert all(f"vars.MECHKIT_{name}" in step["env"]["NARROWED"] for name in ("FAMILIES", "KEYWORDS"))
