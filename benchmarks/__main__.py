@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks import table
 from benchmarks.harness import BenchmarkError, Harness
 from mechkit.errors import MechkitError
+from mechkit.store.files import write_atomically
 
 ON_CPU = ("edits", "patching", "framing", "steering", "probes", "scaling", "families", "default", "busy")
 NAMES = (*ON_CPU, "gpu")
@@ -24,13 +25,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         harness = Harness(Path(folder), options.threads, options.tiny, options.sample)
         for name in options.names or ON_CPU:
             try:
-                rows += importlib.import_module(f"benchmarks.{name}").rows(harness)
+                for row in importlib.import_module(f"benchmarks.{name}").rows(harness):
+                    rows.append(row)
+                    if options.json:  # Each time, so that a stopped run keeps what it has measured.
+                        found = {"machine": machine, "tiny": options.tiny, "sample": options.sample}
+                        found["rows"] = [each.as_json() for each in rows]
+                        write_atomically(options.json, json.dumps(found, indent=1).encode())
             except (BenchmarkError, MechkitError) as error:
                 print(f"{name}: {error}", file=sys.stderr)
                 failed = True
-            if options.json:  # Each time, so that a stopped run keeps what it has measured.
-                found = {"machine": machine, "tiny": options.tiny, "sample": options.sample}
-                options.json.write_text(json.dumps(found | {"rows": [r.as_json() for r in rows]}, indent=1))
     if rows:
         print(table.markdown(rows, machine))
         if options.tiny:

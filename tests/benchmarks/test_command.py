@@ -10,6 +10,7 @@ from benchmarks.__main__ import main
 from benchmarks.harness import BenchmarkError, Harness, agreement
 from benchmarks.measure import in_turn, spread, timed
 from benchmarks.steering import count_equal
+from benchmarks.table import Row
 
 
 def test_a_side_runs_in_a_process_of_its_own(tmp_path):
@@ -77,3 +78,14 @@ def test_a_sample_is_evenly_spread():
 def test_the_peak_counts_the_work_and_not_what_came_before():
     torch.ones(50_000_000)
     assert timed(lambda: len(torch.ones(20_000_000))).peak_bytes == pytest.approx(80e6, rel=0.25)
+
+
+def test_each_figure_is_written_before_the_next_is_measured(monkeypatch, tmp_path):
+    def rows(harness):
+        yield Row("first", timed(int))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("benchmarks.gpu.rows", rows)
+    with pytest.raises(KeyboardInterrupt):
+        main(["gpu", f"--json={tmp_path / 'out.json'}"])
+    assert [row["work"] for row in json.loads((tmp_path / "out.json").read_bytes())["rows"]] == ["first"]
