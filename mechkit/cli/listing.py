@@ -104,9 +104,12 @@ def _by_thesis(claims: list[Claim]) -> list[tuple[Thesis | None, list[Claim]]]:
 
 def _about(thesis: Thesis) -> str:
     gates = " and ".join(gate.name or gate.claim for gate in thesis.gates)
-    return f"The thesis {thesis.id} needs {', '.join(thesis.needs)}." + f" It presupposes {gates}." * bool(
-        gates
-    )
+    parts = {
+        f"The thesis {thesis.id} needs": ", ".join(thesis.needs),
+        "It presupposes": gates,
+        "Its replications are": ", ".join(thesis.replications),
+    }
+    return " ".join(f"{start} {text}." for start, text in parts.items() if text)
 
 
 def _terms(claims: list[Claim]) -> list[str]:

@@ -39,3 +39,5 @@ class Plan(BaseModel):
     checkpoints: list[CheckpointPlan]
     uncounted: list[str]
     """The claims whose work nobody has declared."""
+    too_small: list[str] = []
+    """For each thesis that the profile seldom settles, a sentence that says so."""

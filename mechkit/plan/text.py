@@ -30,7 +30,7 @@ def render(plan: Plan, width: int) -> str:
         *(["Downloads come on top."] * any(each.download_bytes != 0 for each in plan.checkpoints)),
         *(["Estimates have been checked on CPUs only."] * (not plan.device.startswith("cpu"))),
     ]
-    closing = f"{wrapped(' '.join(remarks), width)}\n{wrapped(total(plan), width)}"
+    closing = "\n".join(wrapped(text, width) for text in (*plan.too_small, " ".join(remarks), total(plan)))
     return "\n\n".join([*(_checkpoint(each, width) for each in plan.checkpoints), closing])
 
 

@@ -122,6 +122,12 @@ class Collection:
         if kept != asked:
             session.items[:] = [item for item in session.items if CASE not in item.stash] + kept
         self._record(self._collected, kept)
+        selected = {row.claim for row in self.manifest.selected.values()}
+        asked_of = [thesis for thesis in self.manifest.theses if selected.issuperset(thesis.needs)]
+        if self._run.runs_models:
+            self._run.too_small = list(
+                filter(None, (thesis.notice(self._run.profile) for thesis in asked_of))
+            )
         for item in kept:
             if not item.stash[CASE].out_of_scope:
                 self._run.preflight.need(involved(item), {each.paper for each in measurements_of(item)})

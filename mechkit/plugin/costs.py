@@ -93,7 +93,7 @@ class Costs:
         order = []
         for own in by_paper.values() if known else ():
             order += [item for thesis in own for item in needed[thesis.id]]
-            related = {claim for thesis in own for claim in thesis.related}
+            related = {claim for thesis in own for claim in thesis.replications + thesis.related}
             rest = [item for item in items if has_row(item) and item.stash[ROW].claim in related]
             order += [each for item in rest for each in (*self._gates.before(item), item)]
         chosen = set(items)

@@ -82,8 +82,9 @@ class Planning:
             total = f"The time cannot be estimated: {error}"
         if is_silent(self._config):
             forecast.total = total
-        elif total:
-            progress.notice(total)
+        else:
+            for line in filter(None, [*self._run.too_small, total]):
+                progress.notice(line)
         if hasattr(self._config, "workerinput"):
             self._unsent = forecast
         else:

@@ -63,6 +63,7 @@ class Pricing:
             dtype=self._run.placement.dtype,
             checkpoints=list(map(self._of_checkpoint, self._run.preflight.needed if by_checkpoint else ())),
             uncounted=self._uncounted,
+            too_small=self._run.too_small,
         )
 
     def owed(self) -> dict[str, Owed]:

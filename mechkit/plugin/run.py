@@ -46,6 +46,8 @@ class Run:
         self.store = Store(settings.path(settings.cache) if settings.cache else default_folder())
         self.revision = 1
         """The highest of the collected claims'."""
+        self.too_small: list[str] = []
+        """A notice for each selected thesis that the profile seldom settles."""
         self.ungated = merged.run.ungated if merged else settings.ungated
         self._program, self._workers, self._keywords = program, workers, keywords
         self.owns_process = False
@@ -180,7 +182,7 @@ class Run:
             self.selection.against.name if self.selection.against else None,
             self.selection.left_out,
         )
-        info.keywords = self._keywords
+        info.keywords, info.too_small = self._keywords, self.too_small
         if self.runs_models:
             info.device, info.dtype, info.model_loads = (
                 self.placement.kind,

@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mechkit.models.series import left_out, series
+from mechkit.papers.paper import DECLARED, Paper
 from mechkit.plugin.naming import Naming, paper_of
 from mechkit.plugin.options import Settings
 from mechkit.verdicts.claim import Claim
 from mechkit.verdicts.records import ALL, BEFORE, Report, Role
+from mechkit.verdicts.thesis import theses_about
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_BASE = "HuggingFaceTB/SmolLM2-135M"
 NO_BASE = "there is no base model; name one with --claims-base"
 CONTROLS = "controls"
-"""The group of claims that no paper makes. A family's word does not select them."""
+"""The group of claims that no paper makes. A family's word selects only those that its theses need."""
 VARIED = "|"
 
 
@@ -119,8 +121,11 @@ class Selection:
             return self._pools(targets if scope == "all" else audited)
 
         chosen = {"base": [t for t in targets if t.role == "base"], "each": targets}.get(scope, audited)
-        unasked = bool(claim and claim.group == CONTROLS and not self._with_controls)
-        cases = [Case((target,), unasked=unasked) for target in chosen if scope != "pair" or target.base]
+        cases = [
+            Case((target,), unasked=self._is_unasked(claim, target))
+            for target in chosen
+            if scope != "pair" or target.base
+        ]
         if scope in ("base", "pair"):
             cases += [Case((target,), out_of_scope=NO_BASE) for target in audited if not target.base]
         cases = [dataclasses.replace(case, before=case.targets[0] == self.against) for case in cases]
@@ -148,7 +153,15 @@ class Selection:
         if not self.from_papers:
             families &= self.naming.words
         paper = paper_of(claim)
-        return [*sorted(families), *(paper._words if paper else [CONTROLS] * (claim.group == CONTROLS))]
+        own = paper._words if paper else [CONTROLS] * (claim.group == CONTROLS)
+        return list(dict.fromkeys([*sorted(families), *own, *(w for p in _needing(claim) for w in p._words)]))
+
+    def _is_unasked(self, claim: Claim | None, target: Target) -> bool:
+        """A control is, unless a thesis needs it whose paper is about this checkpoint."""
+        if not claim or claim.group != CONTROLS or self._with_controls:
+            return False
+        entries = [e for paper in _needing(claim) for e in paper._checkpoints if e.family in self._families]
+        return not any(entry.name == target.checkpoint or not self.from_papers for entry in entries)
 
     def _applies(self, claim: Claim, target: Target) -> bool:
         if self._merged:
@@ -156,6 +169,12 @@ class Selection:
         if claim.group == CONTROLS:
             return not self._published
         return not self.from_papers or _is_claimed(claim, target.checkpoint)
+
+
+def _needing(claim: Claim) -> list[Paper]:
+    """The papers with a thesis that needs it. Whoever selects one of them wants this claim too."""
+    names = dict.fromkeys(thesis.id.partition(".")[0] for thesis in theses_about([claim.id]))
+    return [DECLARED[name] for name in names if name in DECLARED]
 
 
 def _is_claimed(claim: Claim, checkpoint: str) -> bool:

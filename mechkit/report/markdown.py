@@ -56,6 +56,7 @@ def _theses(report: Report) -> str:
 def _group(report: Report, group: theses.Group) -> str:
     parts = [
         group.title and f"### {escape(group.title)}",
+        escape(theses.roles(report, group.title)),
         glossary(theses.terms_of(report, group.results)),
         table(wording.claims_table(report, group.results)),
     ]

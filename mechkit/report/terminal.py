@@ -13,7 +13,7 @@ _LONGEST_LABEL = 7
 _MOST_REASONS = 4
 _FEW_ROWS = 40
 _POOLS = {ALL: ALL, BEFORE: "before"}
-_MARKS = {"~": "marginal", "!": "fragile"}
+_MARKS = {"*": "needed by its thesis", "=": "a replication", "~": "marginal", "!": "fragile"}
 
 
 def render(report: Report, width: int, *, verbose: bool = False) -> str:
@@ -93,10 +93,17 @@ def _legend(
         f"{label} = {names[n]}" for n, label in labels.items() if n not in _POOLS and label != names[n]
     ]:
         yield f"{', '.join(stand_ins)}."
-    used = {mark for result in shown for mark in _marks(result)}
+    roles = _roles(report)
+    used = {mark for result in shown for mark in _marks(result) + roles.get(result.claim, "")}
     meanings = [f"{mark} is {meaning}." for mark, meaning in _MARKS.items() if mark in used]
     if meanings or not verbose:
         yield " ".join([*meanings, *["-v gives each rule, reason and note."] * (not verbose)])
+
+
+def _roles(report: Report) -> dict[str, str]:
+    needed = {claim for thesis in report.theses for claim in thesis.claims}
+    replications = {claim for thesis in report.theses for claim in thesis.replications}
+    return {claim: "*" * (claim in needed) + "=" * (claim in replications) for claim in needed | replications}
 
 
 def _marks(result: Result) -> str:
@@ -115,7 +122,11 @@ def _group(
         is_behind = result.verdict == "n/a" and result.unmet and not result.pool and not report.run.ungated
         (folded.setdefault(result.unmet[0].gate, []) if is_behind and not verbose else listed).append(result)
 
-    cells = [[printable(x) for x in (r.id, labels[r.subject], r.verdict + _marks(r))] for r in listed]
+    roles = _roles(report)
+    cells = [
+        [printable(x) for x in (r.id, labels[r.subject], r.verdict + _marks(r) + roles.get(r.claim, ""))]
+        for r in listed
+    ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for result, own in zip(listed, cells, strict=True):
         columns = (0, 1, 2) if len(labels) > len(_POOLS) + 1 else (0, 2)

@@ -18,6 +18,8 @@ class Declared(Protocol):
     @property
     def claims(self) -> Sequence[str]: ...
     @property
+    def replications(self) -> Sequence[str]: ...
+    @property
     def related(self) -> Sequence[str]: ...
 
 
@@ -36,7 +38,10 @@ def by_id(report: Report) -> list[list[ThesisResult]]:
 def under_theses(theses: Sequence[Declared], items: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
     """`items`, each with its claim's id, by statement. A claim goes to the first that needs it."""
     listed = [
-        (t.statement, ids) for part in ("claims", "related") for t in theses for ids in getattr(t, part)
+        (t.statement, ids)
+        for part in ("claims", "replications", "related")
+        for t in theses
+        for ids in getattr(t, part)
     ]
     homes: dict[str, tuple[int, str]] = {}
     for place, (title, claim) in enumerate(listed):
@@ -51,6 +56,16 @@ def under_theses(theses: Sequence[Declared], items: Iterable[tuple[str, T]]) -> 
 def groups(report: Report, results: Iterable[Result]) -> list[Group]:
     found = under_theses([each[0] for each in by_id(report)], ((result.claim, result) for result in results))
     return [Group(title if report.theses else None, members) for title, members in found.items()]
+
+
+def roles(report: Report, title: str | None) -> str:
+    """Of the claims that are listed under a thesis: which it needs, and which only replicate the paper."""
+    if not (thesis := next((each for each in report.theses if each.statement == title), None)):
+        return ""
+    present = {row.claim for row in report.claims}
+    others = [claim for claim in thesis.replications if claim in present and claim not in thesis.claims]
+    text = f"The thesis needs {', '.join(thesis.claims)}."
+    return text + f" Replications, which it does not need: {', '.join(others)}." * bool(others)
 
 
 def standing(thesis: ThesisResult) -> str:

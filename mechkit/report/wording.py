@@ -61,7 +61,7 @@ def cautions(report: Report) -> list[str]:
             f"RAW TEXT was given to {', '.join(raw)}, for want of a chat template. "
             "If a model is tuned for chat, save its template beside the weights as chat_template.jinja."
         )
-    found += report.run.left_out
+    found += report.run.left_out + report.run.too_small
     found += [f"{' and '.join(same)} are the same model." for same in _duplicates(report)]
     found += [f"This run used {data.part}." for data in report.run.data.values() if data.part]
     varied = {variation.partition("=")[0] for result in report.claims for variation in result.stress}

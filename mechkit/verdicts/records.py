@@ -91,6 +91,8 @@ class Result(_Record):
     source: str | None = None
     checks: list[Check] = []
     notes: list[str] = []
+    caveats: list[str] = []
+    """Those of its notes that every standing which needs it repeats."""
     tolerance: float | None = None
     """The least tolerance that the claim's author asks of a comparison."""
     tables: list[str] = []
@@ -138,6 +140,8 @@ class ThesisResult(_Record):
     """The deciding number, and what to do next."""
     claims: list[str] = []
     """Those that it needs."""
+    replications: list[str] = []
+    """They hold a value to the paper's own, and count only if they are also needed."""
     related: list[str] = []
     source: str | None = None
     robustness: Robustness | None = None
@@ -302,6 +306,8 @@ class RunInfo(_Record):
     """The `-k` expression; empty if there was none."""
     against: str | None = None
     """The subject that the others are held against."""
+    too_small: list[str] = []
+    """For each thesis that the profile seldom settles, a sentence that says so."""
     left_out: list[str] = []
     """The checkpoints of a series that could not be audited, each with the cause."""
     comparison: Comparison | None = None

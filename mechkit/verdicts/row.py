@@ -34,5 +34,6 @@ def filled(blank: Result, evidence: Evidence, ended: Verdict, reason: str | None
         result.settled_by = max(doubts).in_words() if doubts else None
     result.rule = result.rule or stated_rule(evidence.checks)
     result.notes = list(dict.fromkeys(evidence.notes))
+    result.caveats = list(dict.fromkeys(evidence.caveats))
     result.tables = sorted({name for _, tables in evidence.tables for name in tables})
     return result

@@ -30,6 +30,7 @@ class Evidence:
     """Of the marginal checks, by their number."""
     unchecked: list["Expectation"] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
     tables: list[tuple[str, dict[str, Rows]]] = field(default_factory=list)
     """Each with its subject."""
     withheld: str | None = None
@@ -77,9 +78,10 @@ class Expect:
         self._evidence.unchecked.append(found := Expectation(self._evidence, estimate, label, smallest, null))
         return found
 
-    def note(self, text: str) -> None:
-        """Add a remark to the claim's row."""
-        self._evidence.notes.append(encodable(str(text)))
+    def note(self, text: str, *, in_standing: bool = False) -> None:
+        """Add a remark to the claim's row, and `in_standing` also to each thesis that needs the claim."""
+        self._evidence.notes.append(text := encodable(str(text)))
+        self._evidence.caveats += [text] * in_standing
 
 
 class Expectation:

@@ -127,6 +127,7 @@ class _Case:
         thesis, (standing, reason) = self._thesis, next(self._findings())
         robustness = self._robustness() if standing == "supported" else None
         stressed = self._judged.is_stressed
+        self._remarks += [caveat for row in self._rows for caveat in row.caveats]
         advice = [_STRESS] if standing == "supported" and not (stressed or self._run.published) else []
         return ThesisResult(
             id=thesis.id,
@@ -135,6 +136,7 @@ class _Case:
             statement=thesis.statement,
             reason=" ".join([reason, *dict.fromkeys(self._remarks), *advice]),
             claims=list(thesis.needs),
+            replications=list(thesis.replications),
             related=list(thesis.related),
             source=thesis.source,
             robustness=robustness,

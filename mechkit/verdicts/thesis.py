@@ -1,7 +1,7 @@
 """The `thesis` declaration."""
 
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from mechkit.errors import InputError
@@ -16,6 +16,13 @@ class Thesis:
     gates: tuple[Gate, ...]
     related: tuple[str, ...]
     source: str | None
+    replications: tuple[str, ...] = ()
+    too_small: tuple[tuple[str, str], ...] = ()
+    """Pairs of a profile and why it seldom settles the thesis."""
+
+    def notice(self, profile: str) -> str | None:
+        reason = dict(self.too_small).get(profile)
+        return reason and f"The {profile} profile seldom or never settles {self.id}: {reason.rstrip('.')}."
 
     @property
     def claims(self) -> tuple[str, ...]:
@@ -35,23 +42,41 @@ def thesis(
     gates: Sequence[Gate | str] = (),
     related: Sequence[str] = (),
     source: str | None = None,
+    replications: Sequence[str] = (),
+    too_small: Mapping[str, str] | None = None,
 ) -> None:
     """Declare what some claims add up to, in any module that pytest imports. The report leads with it.
 
     It is supported where all the claims that it `needs` hold clearly, and untestable where one of its
-    `gates` is not met. `related` claims are listed under it, and do not count.
+    `gates` is not met. `replications` hold a value to a paper's own number, layer or rank. They and the
+    `related` claims are listed under it, and count only if it also `needs` them.
+
+    `too_small` gives, by profile, why that one seldom settles it. A run says so before it starts.
     """
     check_id(id)
     if not isinstance(statement, str) or not statement.strip() or not isinstance(source, str | None):
         raise InputError(f"thesis {id}: its statement, and its source if it has one, must be text")
-    for ids in (needs, related):
+    for ids in (needs, related, replications):
         if not isinstance(ids, list | tuple) or not needs:
-            raise InputError(f'thesis {id}: needs and related are lists of claim ids, as in needs=["a.b"]')
+            raise InputError(f'thesis {id}: its claims are given as lists of ids, as in needs=["a.b"]')
         for claim in ids:
             check_id(claim)
+    if not isinstance(too_small := too_small or {}, Mapping) or not all(
+        isinstance(x, str) for x in too_small.values()
+    ):
+        raise InputError(
+            f'thesis {id}: too_small gives a reason for a profile, as in {{"quick": "it has few layers"}}'
+        )
     file = sys._getframe(1).f_code.co_filename
     _declared[file, id] = Thesis(
-        id, statement, tuple(needs), as_gates(gates, f"thesis {id}"), tuple(related), source
+        id,
+        statement,
+        tuple(needs),
+        as_gates(gates, f"thesis {id}"),
+        tuple(related),
+        source,
+        tuple(replications),
+        tuple(too_small.items()),
     )
 
 

@@ -257,3 +257,16 @@ def test_the_memory_counts_what_generations_keep_on_a_cpu(device, more):
     outline, placement = Outline(None, 10**8, 0, False, "fast"), Placement(device, "float32")
     read, generated = (pace.memory_bytes([Work(new_tokens=n)], outline, placement) for n in (0, 5))
     assert generated - read == more
+
+
+def test_the_plan_and_the_report_say_which_thesis_the_profile_cannot_settle(project):
+    project.write("""
+        from mechkit import thesis
+        thesis("own.t", "It is so.", needs=["own.a"], too_small={"quick": "it tries three layers"})
+
+        @claim("own.a")
+        def test_a(): pass
+    """)
+    said = "The quick profile seldom or never settles own.t: it tries three layers."
+    runs = (["--claims-plan"], [], ["--claims-profile=paper"])
+    assert [said in project.run(*words).output for words in runs] == [True, True, False]

@@ -9,6 +9,11 @@ from mechkit.plugin.selection import DEFAULT_BASE, DEFAULT_MODEL, Selection
 from tests.plugin.helpers import FAULTS, FEW, SHIFT, logged, run_claims, verdicts
 
 GEMMA3 = {"google/gemma-3-4b-pt", "google/gemma-3-4b-it", "google/gemma-3-12b-it"}
+NEEDED_BY_STEERING = {
+    "test_vectors_beat_noise",
+    "test_vectors_are_task_specific",
+    "test_gain_is_not_selection",
+}
 
 
 def collect(folder, *arguments):
@@ -50,7 +55,7 @@ def test_controls_join_a_family_when_named(tmp_path, gemma3):
 def test_a_negated_family_takes_no_claim_from_the_default_pair(tmp_path):
     tests = collect(tmp_path, "-m", "steering and not gemma2")
     assert (subjects(tests), tests) == ({DEFAULT_MODEL, DEFAULT_BASE}, collect(tmp_path, "-m", "steering"))
-    assert controls(tests) == {"test_vectors_beat_noise", "test_lens_beats_chance"}  # The gates.
+    assert controls(tests) == {*NEEDED_BY_STEERING, "test_lens_beats_chance"}  # And a gate.
 
 
 def test_a_family_puts_its_claims_to_a_named_model(tmp_path, kit, gemma3):
@@ -115,3 +120,9 @@ def test_a_pattern_in_pyproject_is_read_from_its_own_folder(tmp_path):
         (tmp_path / folder).mkdir()
     targets = Selection(read_settings({}, tmp_path / "below"), "").targets
     assert [target.name for target in targets] == [str(tmp_path / f"step-{step}") for step in (200, 1000)]
+
+
+def test_a_paper_and_its_families_select_all_that_its_theses_need(tmp_path):
+    tests = collect(tmp_path, "-m", "steering and (gemma2 or mistral)")
+    needed = {(name, subject) for _, name, subject in tests if name in NEEDED_BY_STEERING}
+    assert needed == {(name, subject) for name in NEEDED_BY_STEERING for subject in subjects(tests)}

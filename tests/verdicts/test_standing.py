@@ -3,8 +3,10 @@ import pytest
 from mechkit import Estimate, Gate, MechkitError, thesis
 from mechkit.report import html, markdown, terminal
 from mechkit.report.figures.gallery import Gallery
+from mechkit.verdicts.gate import is_met
 from mechkit.verdicts.manifest import Manifest
 from mechkit.verdicts.records import Stressed, SubjectInfo
+from mechkit.verdicts.row import filled
 from mechkit.verdicts.rule import Evidence, Expect, RuleNotMet
 from mechkit.verdicts.standing import standings
 from mechkit.verdicts.thesis import Thesis
@@ -129,3 +131,39 @@ def test_finding_no_effect_is_clear_only_below_the_smallest_that_matters(measure
 def test_a_malformed_thesis_is_refused(wrong):
     with pytest.raises(MechkitError, match="list"):
         thesis("a.thesis", "It is so.", **wrong)
+
+
+def test_a_replication_is_shown_under_its_thesis_and_does_not_count():
+    declared = Thesis("a.thesis", "It is so.", ("a.one",), (), (), None, ("a.exact",))
+    found = report(row("a.one", caveats=["It rests on stand-in data."]), row("a.exact", -1))
+    found.theses = standings(
+        Manifest(theses=[declared], scopes={"a.one": "audited"}), found.run, found.claims
+    )
+    assert (found.theses[0].standing, "It rests on stand-in data." in found.theses[0].reason) == (
+        "supported",
+        True,
+    )
+    said = "The thesis needs a.one. Replications, which it does not need: a.exact."
+    assert all(said in page for page in (markdown.render(found), html.render(found, Gallery([], {}))))
+    assert "a.exact fails= -1" in terminal.render(found, 200)
+
+
+@pytest.mark.parametrize(
+    ("value", "rule", "holds"),
+    [(0.05, "interval_above", False), (0.4, "interval_above", True), (0.1, "interval_contains", True)],
+)
+def test_the_smallest_effect_applies_both_ways_and_to_a_gate(value, rule, holds):
+    evidence = Evidence(stops_at="nothing")
+    getattr(Expect(evidence)(Estimate(value, (value - 0.02, value + 0.02)), smallest_effect=0.36), rule)(0)
+    found = filled(row(), evidence, "holds", None)
+    assert (found.verdict == "holds", found.marginal) == (holds, False)
+    assert is_met(Gate("a.b", interval_above=0), found) == (value > 0.36)
+
+
+@pytest.mark.parametrize(
+    ("interval", "p", "marginal"), [((-1, 3), 0.9, True), (None, 0.065, True), (None, 0.9, False)]
+)
+def test_a_p_value_that_misses_shows_no_absence(interval, p, marginal):
+    evidence = Evidence(stops_at="nothing")
+    Expect(evidence)(Estimate(1, interval, p=p)).p_below(0.05)
+    assert filled(row(), evidence, "holds", None).marginal == marginal

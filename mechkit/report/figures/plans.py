@@ -107,7 +107,9 @@ def _of_series(
     ids = dict.fromkeys(result.id for result in report.claims)
     along = {id: [valued[id, name] for name in audited if (id, name) in valued] for id in ids}
 
-    under_theses = {claim for thesis in report.theses for claim in thesis.claims + thesis.related}
+    under_theses = {
+        claim for thesis in report.theses for claim in thesis.claims + thesis.replications + thesis.related
+    }
     headlines = {claim for thesis in report.theses for claim in thesis.claims[:1]}
 
     def priority(id: str) -> tuple[bool, bool]:
