@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: claims reproduce test test-slow lint benchmarks nulls families gpu-check setup
+.PHONY: claims reproduce test test-slow lint benchmarks nulls power families gpu-check setup
 
 claims: $(READY)
 	$(BIN)/pytest claims/ $(ARGS)
@@ -27,6 +27,9 @@ benchmarks: $(READY)
 
 nulls: $(READY)
 	$(BIN)/python -m benchmarks.nulls $(ARGS)
+
+power: $(READY)
+	$(BIN)/python -m benchmarks.power $(ARGS)
 
 families: $(READY)
 	$(BIN)/python -m tests.families $(ARGS)
