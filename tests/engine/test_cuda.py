@@ -7,6 +7,7 @@ import torch
 
 from mechkit.methods.mlp_probe import mlp_top_k
 from mechkit.models import loading
+from mechkit.models.upcast import HALF, upcast_linear
 from tests.engine.helpers import (
     CRAMPED,
     PROMPTS,
@@ -16,6 +17,7 @@ from tests.engine.helpers import (
     noise,
     plain_twin,
     prompt,
+    relative_error,
     start,
     with_budget,
 )
@@ -47,6 +49,12 @@ def test_bf16_stays_near_fp32_on_the_cpu(engine_of, folder_of, architecture):
     call = PROMPTS, mixed_variants(exact, len(PROMPTS)), [exact.final]
     ours, theirs = (engine.capture(*call)[exact.final].float().cpu() for engine in (half, exact))
     assert 1e-3 < (ours - theirs).norm() / theirs.norm() < 0.08
+
+
+@pytest.mark.parametrize("dtype", HALF, ids=str)
+def test_the_readout_of_half_precision_weights_is_not_rounded(dtype):
+    x, weight = noise(5, 64), noise(40_000, 64, seed=1).to(dtype)
+    assert relative_error(upcast_linear(x.cuda(), weight.cuda()), x @ weight.float().T) < 1e-4
 
 
 def test_the_vision_tower_is_not_kept_on_the_device(folder_of):
