@@ -16,6 +16,32 @@ def _note_the_control(cells: Cells, expect: Expect) -> None:
 
 
 @claim(
+    "steering.some-cell-unread",
+    source=f"{PAPER}, §5.1 and Table 6",
+    rule="in some cell that beats random vectors (Holm's p < 0.05), the best top-10 of either lens, spaced "
+    "or bare, ≤ 0.10; in the printed figures, a count of such cells ≥ 1",
+    published="13 of 72 cells",
+    scope="all",
+    tolerance=ONE_TASK,
+    gates=[VECTORS_STEER, LENS_READS],
+    revision=3,
+)
+def test_one_cell_steers_and_no_lens_reads_it(
+    whole_pool: None, either_lens_cells: Cells, expect: Expect
+) -> None:
+    """Some task steers, and neither the logit lens nor the tuned lens reads its answer."""
+    if either_lens_cells.is_printed:
+        expect.note("The paper's count has no random control, and tries one spelling.", in_standing=True)
+        expect(either_lens_cells.printed_unread, "cells").at_least(1)
+        return
+    cell = either_lens_cells.least_read
+    expect.note(f"Of the cells that may steer, the one that comes nearest is {cell.name}.", in_standing=True)
+    expect(cell.reading, "lens top-10").at_most(float(either_lens_cells.choices.threshold))
+    # Another checkpoint may have another such cell, whose smaller gain is no loss.
+    expect(cell.gain, "gain over random vectors", null=None).p_below(0.05)
+
+
+@claim(
     "steering.sand-exists",
     source=f"{PAPER}, Table 5",
     rule="SAND share of cells (a task on a checkpoint) ≥ 0.05",
@@ -106,7 +132,7 @@ def test_gaps_persist_under_the_tuned_lens(
     whole_pool: None, lens_and_tuned_cells: Cells, expect: Expect
 ) -> None:
     """Where a task steers and the logit lens cannot read it (SAND), the tuned lens cannot either."""
-    expect(lens_and_tuned_cells.sand_persisting).at_least(0.90)
+    expect(lens_and_tuned_cells.sand_persisting, null=None).at_least(0.90)
 
 
 @claim(
@@ -209,7 +235,7 @@ def test_control_vetoes_colours(probed_cells: Cells, expect: Expect) -> None:
     """The probe seems to read colours, but does as well on shuffled answers."""
     selectivity, real = probed_cells.probed("object_color")
     expect(selectivity).below(0.05)
-    expect(real, "real top-10").at_least(0.10)
+    expect(real, "real top-10", null=None).at_least(0.10)
 
 
 @claim(

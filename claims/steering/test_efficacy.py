@@ -64,10 +64,8 @@ def test_vector_nearly_replaces_demonstrations(five_shot_cells: Cells, expect: E
 def test_first_letter_steers(random_vector_cells: Cells, expect: Expect) -> None:
     """Naming a word's first letter can be steered, beyond what echoing the word earns any vector."""
     expect(random_vector_cells.lowest("iid_mean", "first_letter")).at_least(0.30)
-    if control := random_vector_cells.against_random("first_letter"):
-        gain, p = control
-        expect(gain, "gain over random vectors").above(0)
-        expect(p, "p").below(0.05)
+    if gain := random_vector_cells.against_random("first_letter"):
+        expect(gain, "gain over random vectors").above(0).p_below(0.05)
 
 
 @claim(

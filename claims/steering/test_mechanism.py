@@ -19,7 +19,7 @@ from mechkit import Expect, claim
 )
 def test_vectors_work_best_early(layer_cells: Cells, expect: Expect) -> None:
     """A vector steers best in the first quarter of the layers."""
-    expect(layer_cells.best_depth).at_most(0.25)
+    expect(layer_cells.best_depth, null=None).at_most(0.25)
 
 
 @claim(
@@ -86,7 +86,7 @@ def test_patching_recovers_easy_tasks(patched_cells: Cells, expect: Expect) -> N
 )
 def test_patching_fails_hard_tasks(whole_pool: None, patched_cells: Cells, expect: Expect) -> None:
     """On the hard tasks, patching restores nothing."""
-    expect(patched_cells.share_unrecovered(["reverse_word", "sentiment_flip"])).at_least(0.5)
+    expect(patched_cells.share_unrecovered(["reverse_word", "sentiment_flip"]), null=None).at_least(0.5)
 
 
 @claim(
@@ -103,4 +103,4 @@ def test_patching_peaks_where_vectors_steer(
     whole_pool: None, patched_layer_cells: Cells, expect: Expect
 ) -> None:
     """Patching restores most at about the layer where the vector steers best."""
-    expect(patched_layer_cells.patch_peak_distance).at_most(0.20)
+    expect(patched_layer_cells.patch_peak_distance, null=None).at_most(0.20)

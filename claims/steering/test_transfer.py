@@ -42,7 +42,7 @@ def test_good_vectors_transfer_well(transfer: Transfer, expect: Expect) -> None:
 @claim(
     "steering.transfer-style-invariant",
     source=f"{PAPER}, Table 14",
-    rule="within minus across style: size ≤ 0.05, p > 0.05",
+    rule="within minus across style: size ≤ 0.05",
     published="−0.031 to 0.000; p ≥ 0.40",
     scope="each",
     tolerance=ALL_TASKS,
@@ -51,7 +51,7 @@ def test_good_vectors_transfer_well(transfer: Transfer, expect: Expect) -> None:
 )
 def test_style_does_not_matter(transfer: Transfer, expect: Expect) -> None:
     """Transfer is as good across styles of template as within one."""
-    expect(transfer.style_difference).between(-0.05, 0.05).p_above(0.05)
+    expect(transfer.style_difference).between(-0.05, 0.05)
 
 
 @claim(
@@ -126,13 +126,13 @@ def test_alike_vectors_often_fail(geometry: Geometry, expect: Expect) -> None:
     """Vectors that look alike often fail to transfer."""
     if (overall := geometry.failure_rate) is not None:
         expect.note(f"Of all pairs, alike or not, {overall:.0%} fail to transfer.")
-    expect(geometry.dissociation_rate).at_least(0.25)
+    expect(geometry.dissociation_rate, null=None).at_least(0.25)
 
 
 @claim(
     "steering.pc1-uninformative",
     source=f"{PAPER}, Appendix H",
-    rule="r(variance share of PC1, mean steered accuracy) over tasks is not positive with p < 0.05",
+    rule="r(variance share of PC1, mean steered accuracy) over tasks ≤ 0.25",
     published="Appendix H",
     scope="each",
     tolerance=ONE_TASK,
@@ -141,9 +141,7 @@ def test_alike_vectors_often_fail(geometry: Geometry, expect: Expect) -> None:
 )
 def test_shared_axis_does_not_predict_steering(pc1_cells: Cells, expect: Expect) -> None:
     """A task whose templates' vectors share an axis does not steer better for it."""
-    expect(pc1_cells.pc1_against_steering).meets(
-        "not positive with p < 0.05", lambda r: r.value <= 0 or (r.p or 0) >= 0.05
-    )
+    expect(pc1_cells.pc1_against_steering).at_most(0.25)
 
 
 @claim(

@@ -1,6 +1,6 @@
-"""What the steering claims add up to. Related claims follow the order of the paper's sections."""
+"""What the steering claims add up to. Replications and related claims are in the paper's order."""
 
-from claims.steering.gates import VECTORS_STEER
+from claims.steering.gates import LENS_READS, VECTORS_STEER
 from mechkit import thesis
 
 PAPER = "Steerable but Not Decodable"
@@ -18,21 +18,24 @@ thesis(
         """beats-zero-shot controls.steering-beats-random controls.steering-beats-wrong-task
         controls.steering-survives-held-out"""
     ),
-    related=_ids(
-        """rarely-destructive nears-five-shot first-letter-steers morphology-strong negative-controls-weak
-        tracks-zero-shot instruct-helps"""
+    replications=_ids(
+        "rarely-destructive nears-five-shot first-letter-steers morphology-strong negative-controls-weak"
     ),
+    related=_ids("tracks-zero-shot instruct-helps"),
 )
 
 thesis(
     "steering.steerable-not-decodable",
     "Some tasks steer though no lens reads them.",
     source=PAPER,
-    gates=[VECTORS_STEER],
-    needs=_ids("sand-exists sand-converse-rare sand-persists-tuned-lens"),
+    gates=[VECTORS_STEER, LENS_READS],
+    needs=_ids("some-cell-unread"),
+    replications=_ids(
+        """sand-exists largest-gap sand-converse-rare steering-meets-lens sand-persists-tuned-lens
+        tuned-lens-no-gain probe-splits-sand"""
+    ),
     related=_ids(
-        """largest-gap steering-meets-lens tuned-lens-no-gain dialect-grows-with-depth
-        dialect-hurts-readability probe-splits-sand probe-control-vetoes-color probe-reads-hypernym
+        """dialect-grows-with-depth dialect-hurts-readability probe-control-vetoes-color probe-reads-hypernym
         controls.lens-reads controls.probe-positive-control"""
     ),
 )
@@ -43,10 +46,11 @@ thesis(
     source=PAPER,
     gates=[VECTORS_STEER],
     needs=_ids("transfer-gap-small cosine-uninformative cosine-adds-little"),
-    related=_ids(
+    replications=_ids(
         """transfer-source-quality transfer-style-invariant cosine-uninformative-within-tasks
-        task-explains-transfer dissociation-common pc1-uninformative norm-uninformative"""
+        task-explains-transfer dissociation-common"""
     ),
+    related=_ids("pc1-uninformative norm-uninformative"),
 )
 
 thesis(
@@ -55,8 +59,9 @@ thesis(
     source=PAPER,
     gates=[VECTORS_STEER],
     needs=_ids("vocabulary-incoherent early-steer-late-read"),
+    replications=_ids("strong-vectors-incoherent best-layers-early"),
     related=_ids(
-        """strong-vectors-incoherent best-layers-early delta-tracks-steering family-mechanism
-        patch-recovers-easy patch-fails-hard patch-peaks-at-steering"""
+        "delta-tracks-steering family-mechanism patch-recovers-easy patch-fails-hard patch-peaks-at-steering"
     ),
+    too_small={"quick": "it steers at three layers, too few to find where a vector works best"},
 )

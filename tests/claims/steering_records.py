@@ -69,6 +69,12 @@ def first_letter(accuracy, random=0.0, p=0.04):
     return cells({"task": "first_letter", "iid_mean": accuracy, "random_mean": random, "random_p": p})
 
 
+def unread(reading, p=0.001, **more):
+    """A cell that leads random vectors, and whose 100 inputs the lenses read at this rate."""
+    steered = {"iid_best": 0.9, "iid_mean": 0.6, "random_mean": 0.2, "beats_random": p < 0.05, "random_p": p}
+    return steered | {"lens": 0.0, "either_lens": reading, "pairs": 100} | more
+
+
 def recovered(mean, gain=0.05):
     tasks = {"past_tense": 0.3, "plural": -0.1, "first_letter": 0, "antonym": -0.2, "other": -9}
     rows = ({"task": task, "recovery": mean + x, "recovery_gain": gain} for task, x in tasks.items())
@@ -104,8 +110,8 @@ def sand_deltas(delta):
     return cells(SAND | {"largest_delta": delta}, SAND | {"largest_delta": 0}, BOTH | {"largest_delta": 1})
 
 
-def transfer(gap=None, quality=None, style=None, p=None):
-    return Transfer([], Estimate(gap), Estimate(quality), Estimate(style, p=p))
+def transfer(gap=None, quality=None, style=None):
+    return Transfer([], Estimate(gap), Estimate(quality), Estimate(style))
 
 
 def geometry(cosine=None, norm=None, task=None, added=None, within=None, alike=0, dissociated=0):

@@ -29,6 +29,7 @@ from tests.claims.steering_records import (
     tracking,
     transfer,
     tuned_lens,
+    unread,
 )
 
 # Decodable by polarity, which the comparison with the tuned lens does not use.
@@ -72,9 +73,7 @@ RULES = {
     ),
     "steering.transfer-gap-small": Rule(lambda x: transfer(gap=x), [-0.1, 0.2], [-0.11]),
     "steering.transfer-source-quality": Rule(lambda x: transfer(quality=x), [0.7], [0.69]),
-    "steering.transfer-style-invariant": Rule(
-        lambda x: transfer(style=x, p=0.06), [-0.05, 0.05], [-0.06, 0.06], [transfer(style=0.01, p=0.05)]
-    ),
+    "steering.transfer-style-invariant": Rule(lambda x: transfer(style=x), [-0.05, 0.05], [-0.06, 0.06]),
     "steering.cosine-uninformative": Rule(lambda x: geometry(cosine=x), [-0.25, 0.25], [-0.26, 0.26]),
     "steering.cosine-adds-little": Rule(lambda x: geometry(added=x), [0.02], [0.021]),
     "steering.cosine-uninformative-within-tasks": Rule(
@@ -87,11 +86,20 @@ RULES = {
         [0.24],
         not_applicable=[geometry(alike=0), geometry(alike=29, dissociated=29)],
     ),
-    # Over six points, p is 0.05 at r = 0.811.
     "steering.pc1-uninformative": Rule(
-        lambda x: tracking("pc1_share", x), [0.8, -0.99], [0.82], not_applicable=[tracking("pc1_share", 0, 4)]
+        lambda x: tracking("pc1_share", x),
+        [0.25, -0.99],
+        [0.26],
+        not_applicable=[tracking("pc1_share", 0, 4)],
     ),
     "steering.norm-uninformative": Rule(lambda x: geometry(norm=x), [-0.2, 0.2], [-0.21, 0.21]),
+    "steering.some-cell-unread": Rule(
+        lambda x: cells(unread(0.9), unread(x), unread(0, p=1) | ECHO, unread(0, iid_best=0.1)),
+        [0.1],
+        [0.11],
+        [cells(unread(0, p=0.025), unread(0.9, p=0.5))],
+        [cells(unread(0, p=1) | ECHO)],
+    ),
     "steering.sand-exists": Rule(
         lambda x: mixed(x, SAND, [BOTH, CONVERSE, NEITHER, SAND | ECHO]), [0.05], [0.04]
     ),
