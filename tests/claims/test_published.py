@@ -20,15 +20,13 @@ def test_the_printed_figures_meet_every_rule_but_two_that_they_contradict(publis
     assert published.row("steering.steering-meets-lens")["value"] == 12
 
 
-def test_seven_theses_are_supported_and_the_title_is_inconclusive(published):
+def test_all_eight_theses_are_supported(published):
     theses = published.report["theses"]
     # The paper makes some claims of further checkpoints, and prints no figure for them.
     printed = [each for each in theses if not each["reason"].startswith("The paper prints no figure for its")]
     standings = {(thesis["id"], thesis["standing"]) for thesis in printed}
-    title = "steering.steerable-not-decodable"
-    assert {each for each in standings if each[1] != "supported"} == {(title, "inconclusive")}
+    assert {each for each in standings if each[1] != "supported"} == set()
     assert len(standings) == 8
-    assert "sand-persists-tuned-lens" in next(thesis["reason"] for thesis in theses if thesis["id"] == title)
 
 
 def test_no_model_is_loaded_and_no_control_judged(published):
@@ -63,6 +61,7 @@ def test_the_mean_over_templates_gives_another_matrix(tmp_path):
     ("claim", "value"),
     [
         ("steering.sand-persists-tuned-lens", 13 / 14),
+        ("steering.some-cell-unread", 13),
         ("steering.probe-splits-sand", 5 / 10),
         ("steering.largest-gap", 0.919),
         ("steering.patch-peaks-at-steering", (4.8 / 32 + 7.7 / 42) / 2),

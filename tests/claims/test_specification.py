@@ -30,6 +30,7 @@ ADDED = {
     "steering.cosine-uninformative-within-tasks": ("each", {"vectors steer"}),
     "steering.strong-vectors-incoherent": ("each", {"vectors steer"}),
     "steering.patch-peaks-at-steering": ("all", {"vectors steer"}),
+    "steering.some-cell-unread": ("all", {"vectors steer", "the lens reads"}),
     "controls.lens-reads": ("each", set()),
 }
 
@@ -100,11 +101,15 @@ def test_the_eight_theses_have_the_needs_and_gates_of_the_specification(shared, 
         controls = fnmatch.filter(scopes, "controls.steering-*") if "three steering controls" in needs else []
         specified[name] = needed + controls, set(filter(None, gates.split(", ")))
     assert len(specified) == 8
+    title = ["steering.some-cell-unread"], {"vectors steer", "the lens reads"}
+    specified["steering.steerable-not-decodable"] = title
     assert {name: (list(thesis.needs), gates_of(thesis)) for name, thesis in THESES.items()} == specified
 
 
 def test_every_claim_stands_under_one_thesis_and_no_thesis_names_anything_else():
     theses = theses_about(EVERY_CLAIM)
-    named = Counter(name for thesis in theses for name in (*thesis.needs, *thesis.related))
+    named = Counter(
+        name for thesis in theses for name in (*{*thesis.needs, *thesis.replications}, *thesis.related)
+    )
     assert dict(named) == dict.fromkeys(EVERY_CLAIM, 1)
     assert {gate.claim for thesis in theses for gate in thesis.gates} <= set(EVERY_CLAIM)

@@ -9,7 +9,7 @@ from mechkit.report.storage import save_report
 from mechkit.verdicts.records import Report, Result, RunInfo, SubjectInfo
 from tests.harness import run_in
 
-ACROSS = "replicates-across or alignment-not-gain or sand-exists or largest-gap or early-steer"
+ACROSS = "replicates-across or alignment-not-gain or sand-exists or largest-gap or early-steer or unread"
 SHARDS = (["step-1"], ["step-2", "other-family"])
 
 
