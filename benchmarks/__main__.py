@@ -13,7 +13,18 @@ from benchmarks.harness import BenchmarkError, Harness
 from mechkit.errors import MechkitError
 from mechkit.store.files import write_atomically
 
-ON_CPU = ("edits", "patching", "framing", "steering", "probes", "scaling", "families", "default", "busy")
+ON_CPU = (
+    "edits",
+    "patching",
+    "framing",
+    "steering",
+    "probes",
+    "scaling",
+    "series",
+    "families",
+    "default",
+    "busy",
+)
 NAMES = (*ON_CPU, "gpu")
 
 

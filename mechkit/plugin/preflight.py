@@ -9,18 +9,26 @@ from mechkit.papers.paper import Paper
 from mechkit.plugin.papers import Papers
 from mechkit.plugin.selection import Target
 from mechkit.subject.subject import Subject
+from mechkit.verdicts.phrases import listed
 from mechkit.verdicts.records import DataInfo
 
 
 class Preflight:
-    def __init__(self, subject: Callable[[Target], Subject], papers: Papers, *, base_is_given: bool) -> None:
+    def __init__(
+        self,
+        subject: Callable[[Target], Subject],
+        papers: Papers,
+        *,
+        base_is_given: bool,
+        against: str | None = None,
+    ) -> None:
         self.needed: dict[Target, set[Paper]] = {}
         """The papers whose data each checkpoint will be given."""
         self.weights: dict[str, str] = {}
         self.prompting: dict[str, Prompting] = {}
         self.data: dict[str, DataInfo] = {}
         self._subject, self._papers, self._base_is_given = subject, papers, base_is_given
-        self.is_done = False
+        self._against, self.is_done = against, False
         # By the checkpoints that a claim must involve to meet it: none, one, or a pair.
         self._problems: dict[frozenset[Target], Exception] = {}
 
@@ -61,12 +69,11 @@ class Preflight:
         """They are still measured: a tokenizer or a setting may differ, or the user may want a control."""
         names: dict[str, list[str]] = {}
         for target in self.usable():
-            names.setdefault(self._subject(target)._checkpoint.weights_digest, []).append(target.name)
-        for *first, last in names.values():
-            if first:
-                progress.notice(
-                    f"{', '.join(first)} and {last} have the same weights. Each is still measured."
-                )
+            if (target.role, target.checkpoint) != ("base", self._against):
+                names.setdefault(self._subject(target)._checkpoint.weights_digest, []).append(target.name)
+        for same in names.values():
+            if len(same) > 1:
+                progress.notice(f"{listed(same)} have the same weights. Each is still measured.")
 
     def _attempt(self, check: Callable[..., None], *targets: Target) -> None:
         try:

@@ -1,5 +1,6 @@
-"""Gathering results into the report, where pytest prints: in the one process, or in xdist's controller."""
+"""The end of a run, where pytest prints: its files, its last lines and its exit code."""
 
+import dataclasses
 import shutil
 from collections.abc import Generator
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import pytest
 
 from mechkit import progress
-from mechkit.errors import InputError, MechkitError
+from mechkit.errors import MechkitError
 from mechkit.plugin import junit
 from mechkit.plugin.collection import Collection
+from mechkit.plugin.gathering import Gathering
 from mechkit.plugin.identity import project_root
 from mechkit.plugin.items import UNSEEN
 from mechkit.plugin.judging import Message
@@ -17,22 +19,15 @@ from mechkit.plugin.run import Run
 from mechkit.plugin.status import Forecast, Status
 from mechkit.report import comparison, terminal, wording
 from mechkit.report.publish import publish
-from mechkit.report.recording import updated
-from mechkit.report.storage import baseline_flaw, load_report, save_baseline
-from mechkit.report.tables import TableSet
+from mechkit.report.storage import save_baseline
 from mechkit.verdicts.guard import without_reference
 from mechkit.verdicts.manifest import Manifest
 from mechkit.verdicts.records import (
-    BEFORE,
     JUDGED,
     Report,
     Result,
-    RunInfo,
-    Stressed,
-    SubjectInfo,
-    ThesisResult,
 )
-from mechkit.verdicts.standing import Settling, standings
+from mechkit.verdicts.standing import Settling
 from mechkit.verdicts.tolerance import names_claim
 
 _MOST_FAILURES_IN_FULL = 3
@@ -45,25 +40,20 @@ _STATUSES = {
 
 class Reporting:
     def __init__(self, config: pytest.Config, run: Run, collection: Collection, status: Status) -> None:
-        self._config, self._run, self._manifest = config, run, collection.manifest
-        self._status = status
+        self._config, self._run, self._status = config, run, status
         self._settling: Settling | None = None
         self._failed: set[tuple[str, str]] = set()
-        self._learnt: dict[str, SubjectInfo] = {}
-        self._results: dict[tuple[str, str], Result] = {}
-        self._stress: dict[tuple[str, str], dict[str, Stressed]] = {}
-        self._tables = TableSet()
-        self._infos: dict[str, RunInfo] = {}
+        self._gathered = Gathering(run, project_root(config), collection.manifest)
         self._with_traceback: dict[str | None, pytest.TestReport] = {}
         self._report: Report | None = None
         self._closing_lines: list[str] = []
         self._collected_all = True
         self._manifest_sent = self._is_controller = False
         self._is_worker = hasattr(config, "workerinput")
-        if run.merged:
-            self._results = {(result.id, result.subject): result for result in run.merged.claims}
-            self._tables.add_all(run.merged.tables)
-            self._infos["merged"] = run.merged.run.model_copy()
+
+    @property
+    def _manifest(self) -> Manifest:
+        return self._gathered.manifest
 
     def pytest_collection_finish(self) -> None:
         self._open_status()
@@ -91,28 +81,13 @@ class Reporting:
         if self._is_worker:
             return
         message = Message.model_validate_json(vars(report)["mechkit"])
-        result, key = message.result, (message.result.id, message.result.subject)
-        worker = "merged" if self._run.merged else getattr(report, "worker_id", "main")
-        info = self._infos[worker] = message.run or self._infos[worker]
-        if not self._run.merged:
-            info.model_loads = message.model_loads
-        for seen in message.subjects:
-            self._learnt[seen.name] = seen.completed_by(self._learnt.get(seen.name, seen))
-        try:
-            for subject, tables in message.tables:
-                self._tables.add(subject, tables)
-        except InputError as error:  # With the tables of another worker.
-            result = result.model_copy(update={"verdict": "error", "reason": str(error)})
+        result, info = self._gathered.add(message, getattr(report, "worker_id", "main"))
         if message.variation:
-            stressed = Stressed(verdict=result.verdict, value=result.value, reason=result.reason)
-            stressed.gate_unmet = bool(result.unmet) and not result.pool and not self._run.ungated
-            self._stress.setdefault(key, {})[message.variation] = stressed
             return
-        self._results[key] = result
         if not message.explained:
             self._with_traceback.setdefault(result.reason, report)
         junit.add_values(self._config, report, result)
-        self._failed.update([key] if report.failed else [])
+        self._failed.update([(result.id, result.subject)] if report.failed else [])
         self._settling = self._settling or Settling(self._manifest, info)
         for thesis, name in self._settling.after(result):
             self._status.settle(f"{thesis.standing.upper()} on {name}: {thesis.id}")
@@ -123,7 +98,7 @@ class Reporting:
 
     def receive_manifest(self, text: str) -> None:
         if not self._is_worker:
-            self._manifest, self._is_controller = Manifest.model_validate_json(text), True
+            self._gathered.manifest, self._is_controller = Manifest.model_validate_json(text), True
             self._open_status()
 
     def _open_status(self) -> None:
@@ -150,12 +125,12 @@ class Reporting:
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self._collected_all:
             self._miss_all_claims(session)
         partial = bool(stopped or session.shouldfail or session.shouldstop or not self._collected_all)
-        if not (self._results or self._manifest.selected):
+        if not (self._gathered.results or self._manifest.selected):
             if not partial:
                 self._finish_without_claims(session)
             return
 
-        report = self._report = self._assemble(partial=partial)
+        report = self._report = self._gathered.report(partial=partial)
         red = (
             [change for change in report.run.comparison.changes if change.red]
             if report.run.comparison
@@ -169,7 +144,7 @@ class Reporting:
         elif not any(result.verdict in JUDGED and self._is_of_use(result) for result in report.claims):
             self._fail(session, "No claim was judged.")
         self._mention_unused_settings()
-        if self._run.settings.stress and not self._stress:
+        if self._run.settings.stress and not self._gathered.stress:
             self._closing_lines.append(
                 "Nothing was stressed: no selected claim reads a Paper's step that declares a choice."
             )
@@ -230,76 +205,16 @@ class Reporting:
                 if not any(names_claim(pattern, claim) for claim in known)
             ]
 
-    def _assemble(self, *, partial: bool) -> Report:
-        results = dict(self._results)
-        for blank in () if partial else self._manifest.selected.values():
-            results.setdefault((blank.id, blank.subject), blank)
-        for key, stress in self._stress.items():
-            if key in results:
-                results[key] = _with_stress(results[key], stress)
-
-        infos = list(self._infos.values()) or [self._run.info()]
-        # A worker whose claims were all skipped has not looked at the weights.
-        info = max(infos, key=lambda i: sum(bool(s.weights) for s in i.subjects)).model_copy(
-            update={"model_loads": sum(i.model_loads for i in infos), "partial": partial}
-        )
-        # Only the worker that ran a model knows its path for sure.
-        info.subjects = [own.completed_by(self._learnt.get(own.name, own)) for own in info.subjects]
-        subjects = [subject.name for subject in info.subjects]
-        claims, places = (
-            {name: number for number, name in enumerate(dict.fromkeys(names))}
-            for names in (
-                [*self._manifest.order, *sorted(claim for claim, _ in results)],
-                [*subjects, BEFORE],
-            )
-        )
-        ordered = sorted(results.values(), key=lambda r: (claims[r.id], places.get(r.subject, len(places))))
-        theses = self._standings(info, ordered, self._run.merged)
-        baseline = self._run.baseline and self._located(self._run.baseline[1])
-        if guard := self._run.new_guard(info, baseline):
-            info.comparison = guard.compare(
-                ordered,
-                lambda old: not partial and self._was_due(old),
-                theses,
-                lambda old: not partial and not self._run.merged and self._manifest.is_gone(old),
-            )
-        return Report(run=info, theses=theses, claims=ordered, tables=self._tables.tidy(subjects))
-
-    def _located(self, baseline: Report) -> Report:
-        return self._manifest.located(baseline, project_root(self._config))
-
-    def _was_due(self, old: Result) -> bool:
-        # A merge selects nothing, so there a missing row means a missing shard.
-        return bool(self._run.merged) or self._manifest.was_due(old)
-
-    def _standings(self, info: RunInfo, rows: list[Result], stored: Report | None) -> list[ThesisResult]:
-        """A thesis of a `stored` report that is not declared here stays as it stood."""
-        declared = {thesis.id for thesis in self._manifest.theses}
-        others = {(t.id, t.subject): t for t in (stored.theses if stored else ()) if t.id not in declared}
-        return [*standings(self._manifest, info, rows), *others.values()]
-
-    def _over_the_earlier_baseline(self, report: Report, name: str) -> Report:
-        path = self._run.settings.path(name)
-        if baseline_flaw(report) or not path.is_file() or not path.stat().st_size:
-            return report
-        if report.run.comparison and report.run.comparison.red and self._run.settings.saves_over_its_baseline:
-            raise InputError(
-                f"{name} was not written, because the comparison with it is red; to accept the "
-                f"changes, run with --claims-save={name} alone"
-            )
-        earlier = self._located(without_reference(load_report(path, table_files=False)))
-        # A merge drops no row, as a shard may be missing by mistake.
-        whole = updated(earlier, report, name, lambda old: not self._run.merged and self._was_due(old))
-        if whole is not report:
-            whole.theses = self._standings(whole.run, whole.claims, earlier)
-            kept = len({id(row) for row in whole.claims} - {id(row) for row in report.claims})
-            self._closing_lines.append(f"{name} keeps {wording.counted(kept, 'row')} that this run left out.")
-        return whole
-
     def _save_baseline(self, session: pytest.Session, report: Report, name: str) -> None:
         try:
-            whole = self._over_the_earlier_baseline(without_reference(report), name)
-            save_baseline(whole, self._run.settings.path(name))
+            own = without_reference(report)
+            save_baseline(
+                whole := self._gathered.over_the_earlier_baseline(own, name), self._run.settings.path(name)
+            )
+            if kept := len({id(row) for row in whole.claims} - {id(row) for row in own.claims}):
+                self._closing_lines.append(
+                    f"{name} keeps {wording.counted(kept, 'row')} that this run left out."
+                )
             self._closing_lines.append(f"Baseline: {name}")
         except MechkitError as error:
             self._fail(session, f"The baseline {error}.")
@@ -309,7 +224,11 @@ class Reporting:
     def _publish(self, session: pytest.Session, report: Report, name: str) -> None:
         try:
             papers = self._run.papers.all
-            figures = [(paper.name, figure) for paper in papers for figure in paper._figures.values()]
+            figures = [
+                (paper.name, dataclasses.replace(figure, is_pure=paper._pure_steps))
+                for paper in papers
+                for figure in paper._figures.values()
+            ]
             main_tables = [table for paper in papers for table in paper._main_tables]
             publish(report, self._run.settings.path(name), figures, main_tables, self._run.store)
             self._closing_lines.append(f"Report: {name}/claims.html, .md and .json")
@@ -336,13 +255,3 @@ class Reporting:
         junit.add_failure(self._config, name, text)
         if session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
-
-def _with_stress(result: Result, stress: dict[str, Stressed]) -> Result:
-    stressed = result.model_copy(update={"stress": dict(sorted(stress.items()))})
-    verdicts = {run.verdict for run in stress.values()}
-    if stressed.flips():
-        stressed.robustness = "fragile"
-    elif result.verdict in JUDGED and result.verdict in verdicts and "error" not in verdicts:
-        stressed.robustness = "robust"
-    return stressed

@@ -55,10 +55,13 @@ class Run:
         self.when_needed: Callable[[], None] = lambda: None
         """Called before each model's weights are fetched."""
         self._subjects: dict[str, Subject] = {}
+        self._run_of = functools.cache(run_of)
         self.papers = Papers(
             settings, self.selection, self.store, merged, profile=lambda: self.profile, subject=self.subject
         )
-        self.preflight = Preflight(self.subject, self.papers, base_is_given=bool(settings.base))
+        self.preflight = Preflight(
+            self.subject, self.papers, base_is_given=bool(settings.base), against=settings.against
+        )
 
     @property
     def runs_models(self) -> bool:
@@ -197,7 +200,9 @@ class Run:
             role=target.role,
             base=target.base.name if target.base else None,
             weights=self.preflight.weights.get(target.name),
-            series=run_of(target.checkpoint, self.settings.directory) if target.role == "audited" else None,
+            series=self._run_of(target.checkpoint, self.settings.directory)
+            if target.role == "audited"
+            else None,
         )
         if info.weights:
             info.also_known_as = self.subject(target)._checkpoint.known_identities[1:]

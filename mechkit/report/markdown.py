@@ -46,8 +46,9 @@ def render(report: Report) -> str:
 
 
 def _theses(report: Report) -> str:
+    names = wording.subject_names(report)
     rows = [
-        [thesis.statement, theses.subject(report, thesis), theses.standing(thesis), thesis.reason, thesis.id]
+        [thesis.statement, theses.subject(names, thesis), theses.standing(thesis), thesis.reason, thesis.id]
         for thesis in report.theses
     ]
     return table(wording.Table(["thesis", "checkpoint", "standing", "why, and what next", "id"], rows))

@@ -184,7 +184,7 @@ def _turns(report: Report, labels: Mapping[str, str]) -> Iterator[str]:
 
 def _theses(report: Report, labels: Mapping[str, str], width: int, verbose: bool) -> list[str]:
     lines = [_lines(theses.terms_of_theses(report), width)]
-    earlier: dict[str, str] = {}
+    names, earlier = wording.subject_names(report), dict[str, str]()
     for each in theses.by_id(report):
         lines.append(wrapped(each[0].statement + f" ({each[0].id})" * verbose, width))
         if verbose or len(each) <= _MOST_REASONS:
@@ -192,7 +192,7 @@ def _theses(report: Report, labels: Mapping[str, str], width: int, verbose: bool
                 "The reason is the same." if earlier.get(t.subject) == t.reason else t.reason for t in each
             ]
             standings = [
-                f"{_standing(t)} on {theses.subject(report, t)}. {why}"
+                f"{_standing(t)} on {theses.subject(names, t)}. {why}"
                 for t, why in zip(each, reasons, strict=True)
             ]
         else:

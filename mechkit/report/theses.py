@@ -72,10 +72,8 @@ def standing(thesis: ThesisResult) -> str:
     return ", ".join(filter(None, [thesis.standing, thesis.robustness]))
 
 
-def subject(report: Report, thesis: ThesisResult) -> str:
-    if thesis.subject == ALL:
-        return "all checkpoints"
-    return wording.subject_names(report).get(thesis.subject, thesis.subject)
+def subject(names: Mapping[str, str], thesis: ThesisResult) -> str:
+    return "all checkpoints" if thesis.subject == ALL else names.get(thesis.subject, thesis.subject)
 
 
 def tally(report: Report) -> str:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from mechkit.verdicts.phrases import counted, held_fixed, measured, number, short_names, with_interval
+from mechkit.verdicts.phrases import counted, held_fixed, listed, measured, number, short_names, with_interval
 from mechkit.verdicts.records import VERDICTS, Report, Result, SubjectInfo
 
 _LONGEST_END = 120
@@ -62,7 +62,7 @@ def cautions(report: Report) -> list[str]:
             "If a model is tuned for chat, save its template beside the weights as chat_template.jinja."
         )
     found += report.run.left_out + report.run.too_small
-    found += [f"{' and '.join(same)} are the same model." for same in _duplicates(report)]
+    found += [f"{listed(same)} are the same model." for same in _duplicates(report)]
     found += [f"This run used {data.part}." for data in report.run.data.values() if data.part]
     varied = {variation.partition("=")[0] for result in report.claims for variation in result.stress}
     if varied and varied < set(report.run.protocol):

@@ -1,6 +1,6 @@
 """Numbers and names as a reason or a report gives them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from mechkit.verdicts.records import Check, Result
 
@@ -21,6 +21,11 @@ def number(value: float | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    *first, last = names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} others"]
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def with_interval(value: float | None, interval: tuple[float, float] | None) -> str:

@@ -4,7 +4,19 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from benchmarks import busy, default, edits, families, framing, gpu, patching, scaling, standins, steering
+from benchmarks import (
+    busy,
+    default,
+    edits,
+    families,
+    framing,
+    gpu,
+    patching,
+    scaling,
+    series,
+    standins,
+    steering,
+)
 from benchmarks.studies import bundled_testbed
 
 
@@ -43,6 +55,11 @@ def test_a_hybrid_steers_to_the_same_tokens_on_the_batched_path(harness):
 def test_more_triplets_cache_more_activations(harness):
     row = scaling.rows(harness)[0]
     assert row.ours.details["cached"] > row.theirs.details["cached"]
+
+
+def test_a_series_has_a_row_for_each_claim_and_checkpoint(harness):
+    (row,) = series.rows(harness)
+    assert (row.theirs.numbers, row.ours.numbers) == (20 * 3, 20 * 5)
 
 
 def test_a_thousand_triplets_are_distinct_and_of_the_real_lengths():

@@ -31,3 +31,5 @@ class Figure:
     beside: tuple[str, ...] = ()
     claims: tuple[str, ...] = ()
     scope: Literal["each", "pair", "all"] = "each"
+    is_pure: bool = True
+    """It reads nothing but its sheet, and so may be cached."""

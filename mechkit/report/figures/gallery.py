@@ -37,7 +37,7 @@ def draw_all(
     gallery = Gallery([], {})
     for plan in plans(report, figures):
         try:
-            if svg := _cached(plan, store) if store else _draw(plan):
+            if svg := _cached(plan, store) if store and plan.figure.is_pure else _draw(plan):
                 gallery.figures.append(Drawn(plan, svg))
         except Exception as error:  # Tables can hold anything, and no picture is worth a run's verdicts.
             gallery.failures[plan.file] = f"{type(error).__name__}: {error}"
