@@ -210,6 +210,7 @@ class Run:
             info.has_chat_template, info.prompt_end = prompting.has_template, prompting.end
             with contextlib.suppress(MechkitError):  # The claims that met it have said so.
                 info.engine_path = self.subject(target)._engine_path
+                info.stored_dtype = self.subject(target)._stored_dtype
         return info
 
     @functools.cached_property

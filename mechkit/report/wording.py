@@ -38,7 +38,9 @@ def setting(report: Report) -> str:
         word.removeprefix("--claims-vary=") for word in run.command if word.startswith("--claims-vary=")
     ]
     data = [f"{kind} data: {info.name}" for kind, info in run.data.items()]
-    return "; ".join([f"{run.profile} profile", f"{run.device}, {run.dtype}", *data, *varied])
+    stored = list(dict.fromkeys(subject.stored_dtype for subject in run.subjects if subject.stored_dtype))
+    dtype = f"{run.dtype}, stored in {listed(stored)}" if set(stored) - {run.dtype} else run.dtype
+    return "; ".join([f"{run.profile} profile", f"{run.device}, {dtype}", *data, *varied])
 
 
 def cautions(report: Report) -> list[str]:

@@ -161,12 +161,14 @@ class SubjectInfo(_Record):
     """What follows the user's text in a chat prompt; None without a template that can be used."""
     engine_path: str | None = None
     """How the model was run; None if it never was."""
+    stored_dtype: str | None = None
+    """Of its weights on disk; None if it was never loaded."""
     series: str | None = None
     """The training run that it belongs to."""
 
     def completed_by(self, *others: "SubjectInfo") -> "SubjectInfo":
         """With what other processes or runs have learnt of the same checkpoint."""
-        learnt = ("weights", "has_chat_template", "prompt_end", "engine_path")
+        learnt = ("weights", "has_chat_template", "prompt_end", "engine_path", "stored_dtype")
         whole = self.model_copy()
         for other, field in itertools.product(others, learnt):
             if getattr(whole, field) is None:

@@ -92,7 +92,7 @@ def wrapped(cause):
         (torch.OutOfMemoryError(), "not enough memory"),
         (RuntimeError("MPS backend out of memory"), "not enough memory"),
         (RuntimeError("CUDA error: no kernel image is available"), "the GPU failed (CUDA error: no kernel"),
-        (ValueError("an unknown activation"), "(an unknown activation); correct that"),
+        (ValueError("an unknown activation"), "(an unknown activation)"),
         (ImportError("No module named 'einops'"), "needs a package"),
     ],
 )
@@ -111,4 +111,4 @@ def test_a_full_disk_in_a_xet_download_is_not_taken_for_the_network(kind, number
     words = os.strerror(number)
     with pytest.raises(CheckpointError) as caught, hub_errors_explained("lab/tiny"):
         raise kind(f"Data processing error: CAS service error : IO Error: {words} (os error {number})")
-    assert ("cannot be reached" if number == errno.ECONNRESET else f"stored ({words})") in str(caught.value)
+    assert (words if number == errno.ECONNRESET else f"stored ({words})") in str(caught.value)

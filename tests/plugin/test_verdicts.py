@@ -196,3 +196,9 @@ def test_two_claims_cannot_share_an_id(project):
     outcome = project.run()
     assert outcome.code == pytest.ExitCode.USAGE_ERROR
     assert "have one claim id, own.a" in outcome.output
+
+
+def test_the_report_gives_the_stored_dtype_beside_the_measured_one(project):
+    project.write('@claim("own.a")\ndef test_a(subject): subject.logit_gaps(["a cat"], [("a", "b")])')
+    for _ in ("cold", "warm"):
+        assert "cpu, bfloat16, stored in float32" in project.run("--claims-dtype=bfloat16").output
