@@ -11,7 +11,7 @@ thesis(
     "The model ends a span of years after it began.",
     source=PAPER,
     needs=["greater-than.solves-task"],
-    related=["greater-than.probability-difference", "greater-than.sharpness"],
+    replications=["greater-than.probability-difference", "greater-than.sharpness"],
 )
 
 thesis(
@@ -19,7 +19,8 @@ thesis(
     "Seven heads and the last four MLPs compare the years.",
     source=PAPER,
     gates=[COMPARES],
-    needs=["greater-than.circuit-suffices", "greater-than.circuit-needed"],
+    needs=["greater-than.compares-alone", "greater-than.fails-without"],
+    replications=["greater-than.circuit-suffices", "greater-than.circuit-needed"],
 )
 
 
@@ -53,6 +54,32 @@ def test_the_probability_difference(years_comparison: Comparison, expect: Expect
 def test_the_cut_is_sharp(years_comparison: Comparison, expect: Expect) -> None:
     """The year after YY is likelier than the year before it."""
     expect(years_comparison.sharpness).between(0.033, 0.085)
+
+
+@claim(
+    "greater-than.compares-alone",
+    source=f"{PAPER}, from two third-party summaries",
+    rule="mean probability difference ≥ 0.617",
+    published="0.727",
+    gates=[COMPARES],
+    revision=3,
+)
+def test_the_circuit_compares_alone(years_circuit: Circuit, expect: Expect) -> None:
+    """When only the circuit reads the clean prompt, most of the probability goes to endings after YY."""
+    expect(years_circuit.alone).at_least(0.617)
+
+
+@claim(
+    "greater-than.fails-without",
+    source=f"{PAPER}, from two third-party summaries",
+    rule="mean probability difference ≤ −0.246",
+    published="−0.366",
+    gates=[COMPARES],
+    revision=3,
+)
+def test_it_fails_without_the_circuit(years_circuit: Circuit, expect: Expect) -> None:
+    """When only the circuit reads the corrupt prompt, the endings up to YY get more of the probability."""
+    expect(years_circuit.without).at_most(-0.246)
 
 
 @claim(

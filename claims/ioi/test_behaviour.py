@@ -13,7 +13,7 @@ from mechkit import Expect, claim
 )
 def test_it_solves_the_task(ioi_behaviour: Behaviour, expect: Expect) -> None:
     """The model prefers the indirect object to the subject far more often than chance."""
-    expect(ioi_behaviour.preferred).at_least(0.75)
+    expect(ioi_behaviour.preferred, null=0.5).at_least(0.75)
 
 
 @claim(
@@ -46,4 +46,4 @@ def test_the_probability_of_io(ioi_behaviour: Behaviour, expect: Expect) -> None
 )
 def test_io_is_nearly_always_preferred(ioi_behaviour: Behaviour, expect: Expect) -> None:
     """IO is preferred to the subject on nearly every sentence."""
-    expect(ioi_behaviour.preferred).at_least(0.97)
+    expect(ioi_behaviour.preferred, null=0.5).at_least(0.97)

@@ -19,6 +19,19 @@ def test_a_few_heads_carry_the_answer(ioi_carriers: Carriers, expect: Expect) ->
 
 
 @claim(
+    "ioi.name-mover-writes",
+    source=f"{PAPER}, Figure 3b, as read off by causalab",
+    rule="path effect ≤ −0.54",
+    published="−0.67",
+    gates=[SOLVES],
+    revision=3,
+)
+def test_a_name_mover_writes_the_answer(ioi_movers: Movers, expect: Expect) -> None:
+    """Head 9.9's direct path to the logits carries over half of the logit difference."""
+    expect(ioi_movers.effects["9.9"]).at_most(-0.54)
+
+
+@claim(
     "ioi.name-mover-effect",
     source=f"{PAPER}, Figure 3b, as read off by causalab",
     rule="path effect in −0.8 to −0.54",
@@ -81,14 +94,28 @@ def test_the_second_negative_mover(ioi_movers: Movers, expect: Expect) -> None:
 @claim(
     "ioi.inhibition-feeds-movers",
     source=f"{PAPER}, §3.2",
-    rule="rank of the weakest of them, by the size of its path effect, ≤ 4",
+    rule="rank of the weakest of them, by how far its path lowers the logit difference, ≤ 4",
     published="the top four",
     gates=[SOLVES],
+    revision=3,
 )
 def test_inhibition_feeds_the_movers_queries(ioi_queries: Queries, expect: Expect) -> None:
-    """The strongest paths into the name movers' queries start at 7.3, 7.9, 8.6 and 8.10."""
-    expect.note(f"The strongest paths into the queries start at {ioi_queries.strongest}.")
-    expect(ioi_queries.inhibition_rank).at_most(4)
+    """The paths into the name movers' queries that help the answer most start at 7.3, 7.9, 8.6 and 8.10."""
+    expect.note(f"The most helpful paths into the queries start at {ioi_queries.strongest}.")
+    expect(ioi_queries.inhibition_rank, null=None).at_most(4)
+
+
+@claim(
+    "ioi.movers-read-io",
+    source=PAPER,
+    rule="mean attention ≥ 0.49",
+    published="0.59",
+    gates=[SOLVES],
+    revision=3,
+)
+def test_name_movers_read_io(ioi_attention: Attention, expect: Expect) -> None:
+    """From the last token, the three name movers give IO about half of their attention, or more."""
+    expect(ioi_attention.movers_to_io).at_least(0.49)
 
 
 @claim(

@@ -11,7 +11,7 @@ thesis(
     "The model names the indirect object, and a few heads write that answer.",
     source=PAPER,
     needs=["ioi.solves-task", "ioi.few-heads-carry"],
-    related=["ioi.logit-difference", "ioi.io-probability", "ioi.io-preferred"],
+    replications=["ioi.logit-difference", "ioi.io-probability", "ioi.io-preferred"],
 )
 
 thesis(
@@ -20,12 +20,16 @@ thesis(
     source=PAPER,
     gates=[SOLVES],
     needs=[
+        "ioi.circuit-suffices",
+        "ioi.name-mover-writes",
+        "ioi.movers-read-io",
+        "ioi.inhibition-feeds-movers",
+    ],
+    replications=[
         "ioi.faithfulness",
         "ioi.name-mover-effect",
         "ioi.movers-attend-io",
         "ioi.inhibition-feeds-movers",
-    ],
-    related=[
         "ioi.second-mover-effect",
         "ioi.third-mover-effect",
         "ioi.negative-mover-effect",
@@ -45,6 +49,11 @@ thesis(
     "The heads that find the repeated name do the same on random tokens.",
     source=PAPER,
     gates=[INDUCTION],
-    needs=["ioi.induction-heads", "ioi.duplicate-token-heads", "ioi.previous-token-heads"],
+    needs=[
+        "ioi.induction-heads-attend",
+        "ioi.duplicate-token-heads-attend",
+        "ioi.previous-token-heads-attend",
+    ],
+    replications=["ioi.induction-heads", "ioi.duplicate-token-heads", "ioi.previous-token-heads"],
     related=["ioi.has-induction-heads"],
 )

@@ -8,7 +8,7 @@ from fixtures.ioi.attention import Attention
 from fixtures.ioi.behaviour import Behaviour
 from fixtures.ioi.knockouts import Knockouts
 from fixtures.ioi.paths import Carriers, Movers, Queries
-from fixtures.ioi.repeats import Induction, Ranks
+from fixtures.ioi.repeats import Induction, NamedHeads, Ranks
 from fixtures.ioi.signals import Signals
 from fixtures.printed import printed
 from mechkit import Estimate
@@ -43,7 +43,22 @@ def at_least(records, bound):
     return Rule(records, [bound], [bound - _STEP])
 
 
+def both_attend(kind):
+    def heads(first, second=1):
+        return printed(NamedHeads, {kind: {"0.0": Estimate(first), "0.1": Estimate(second)}})
+
+    return Rule(heads, [0.25, 1], [0.25 - _STEP], [heads(1, 0.25 - _STEP)])
+
+
 RULES = {
+    "ioi.circuit-suffices": Rule(only(Knockouts, "faithfulness"), [0.72, 1.5], [0.72 - _STEP]),
+    "ioi.name-mover-writes": Rule(mover("9.9"), [-0.54, -1.5], [-0.54 + _STEP, 0.67]),
+    "ioi.movers-read-io": Rule(only(Attention, "movers_to_io"), [0.49, 1], [0.49 - _STEP]),
+    "ioi.induction-heads-attend": both_attend("induction"),
+    "ioi.duplicate-token-heads-attend": both_attend("duplicate"),
+    "ioi.previous-token-heads-attend": both_attend("previous"),
+    "greater-than.compares-alone": Rule(only(Circuit, "alone"), [0.617, 1], [0.617 - _STEP]),
+    "greater-than.fails-without": Rule(only(Circuit, "without"), [-0.246, -1], [-0.246 + _STEP]),
     "ioi.solves-task": at_least(only(Behaviour, "preferred"), 0.75),
     "ioi.logit-difference": around(only(Behaviour, "logit_difference"), 3.56, 0.56),
     "ioi.io-probability": around(only(Behaviour, "probability"), 0.49, 0.09),

@@ -23,8 +23,8 @@ def test_all_claims_have_cases_that_hold_and_cases_that_fail():
         "framing": 44,
         "steering": 39,
         "controls": 9,
-        "ioi": 24,
-        "greater-than": 5,
+        "ioi": 30,
+        "greater-than": 7,
         "copy-suppression": 5,
     }
     assert {name for name, rule in RULES.items() if rule.holds and rule.fails} == set(CLAIMS)
