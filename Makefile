@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: claims reproduce test test-slow lint benchmarks nulls power families gpu-check setup
+.PHONY: claims reproduce test test-slow lint benchmarks nulls power damage families gpu-check setup
 
 claims: $(READY)
 	$(BIN)/pytest claims/ $(ARGS)
@@ -30,6 +30,9 @@ nulls: $(READY)
 
 power: $(READY)
 	$(BIN)/python -m benchmarks.power $(ARGS)
+
+damage: $(READY)
+	$(BIN)/python -m benchmarks.damage $(ARGS)
 
 families: $(READY)
 	$(BIN)/python -m tests.families $(ARGS)
