@@ -10,7 +10,7 @@ thesis(
     "greater-than.compares",
     "The model ends a span of years after it began.",
     source=PAPER,
-    needs=["greater-than.solves-task"],
+    needs=["greater-than.solves-task", "greater-than.ends-later"],
     replications=["greater-than.probability-difference", "greater-than.sharpness"],
 )
 
@@ -32,6 +32,18 @@ thesis(
 def test_it_solves_the_task(years_comparison: Comparison, expect: Expect) -> None:
     """The starting year moves the probability to the endings after it."""
     expect(years_comparison.gain).at_least(0.5)
+
+
+@claim(
+    "greater-than.ends-later",
+    source=f"{PAPER}, the authors' code",
+    rule="mean probability difference ≥ 0.5",
+    published="0.817",
+    revision=3,
+)
+def test_the_span_ends_later(years_comparison: Comparison, expect: Expect) -> None:
+    """The endings after YY get far more of the probability than the others."""
+    expect(years_comparison.difference).at_least(0.5)
 
 
 @claim(

@@ -17,7 +17,7 @@ def years(gain, spread=0.05):
         def near(value):
             return bootstrap_mean(rng.normal(value, spread, 40).tolist())
 
-        found = {"years_comparison": printed(Comparison, {"gain": near(gain)})}
+        found = {"years_comparison": printed(Comparison, {"gain": near(gain), "difference": near(0.9)})}
         return {"audited": found | {"years_circuit": NotApplicable("it names other heads")}}
 
     return draw

@@ -57,6 +57,7 @@ RULES = {
     "ioi.induction-heads-attend": both_attend("induction"),
     "ioi.duplicate-token-heads-attend": both_attend("duplicate"),
     "ioi.previous-token-heads-attend": both_attend("previous"),
+    "greater-than.ends-later": at_least(only(Comparison, "difference"), 0.5),
     "greater-than.compares-alone": Rule(only(Circuit, "alone"), [0.617, 1], [0.617 - _STEP]),
     "greater-than.fails-without": Rule(only(Circuit, "without"), [-0.246, -1], [-0.246 + _STEP]),
     "ioi.solves-task": at_least(only(Behaviour, "preferred"), 0.75),

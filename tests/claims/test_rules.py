@@ -24,7 +24,7 @@ def test_all_claims_have_cases_that_hold_and_cases_that_fail():
         "steering": 39,
         "controls": 9,
         "ioi": 30,
-        "greater-than": 7,
+        "greater-than": 8,
         "copy-suppression": 5,
     }
     assert {name for name, rule in RULES.items() if rule.holds and rule.fails} == set(CLAIMS)
