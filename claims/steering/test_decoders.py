@@ -18,8 +18,8 @@ def _note_the_control(cells: Cells, expect: Expect) -> None:
 @claim(
     "steering.some-cell-unread",
     source=f"{PAPER}, §5.1 and Table 6",
-    rule="in some cell that beats random vectors (Holm's p < 0.05), the best top-10 of either lens, spaced "
-    "or bare, ≤ 0.10; in the printed figures, a count of such cells ≥ 1",
+    rule="in some cell that beats random vectors (Holm's test over cells, at 0.05), the best top-10 of "
+    "either lens, spaced or bare, ≤ 0.10; in the printed figures, a count of such cells ≥ 1",
     published="13 of 72 cells",
     scope="all",
     tolerance=ONE_TASK,
@@ -38,7 +38,7 @@ def test_one_cell_steers_and_no_lens_reads_it(
     expect.note(f"Of the cells that may steer, the one that comes nearest is {cell.name}.", in_standing=True)
     expect(cell.reading, "lens top-10").at_most(float(either_lens_cells.choices.threshold))
     # Another checkpoint may have another such cell, whose smaller gain is no loss.
-    expect(cell.gain, "gain over random vectors", null=None).p_below(0.05)
+    expect(cell.gain, "gain over random vectors", null=None).p_below(cell.level)
 
 
 @claim(

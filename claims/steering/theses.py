@@ -38,6 +38,7 @@ thesis(
         """dialect-grows-with-depth dialect-hurts-readability probe-control-vetoes-color probe-reads-hypernym
         controls.lens-reads controls.probe-positive-control"""
     ),
+    too_small={"quick": "ten test inputs can hardly show, among many cells, that one beats random vectors"},
 )
 
 thesis(
@@ -51,6 +52,7 @@ thesis(
         task-explains-transfer dissociation-common"""
     ),
     related=_ids("pc1-uninformative norm-uninformative"),
+    too_small={"quick": "three templates and ten test inputs leave wide intervals around its bounds"},
 )
 
 thesis(
