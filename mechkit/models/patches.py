@@ -1,6 +1,9 @@
 """Code that has taken the place of torch's or transformers' own. No cache key can hold what it does."""
 
+import collections
+import dis
 import functools
+import inspect
 import itertools
 import operator
 import re
@@ -15,9 +18,11 @@ from typing import Any, NamedTuple
 _WATCHED = re.compile(
     r"torch(\._tensor|\.functional|\.nn(\.functional|\.modules\.\w+)?)?"
     r"|transformers\.(models\.(?!auto\.)\w+\.(modeling|configuration|tokenization)_\w+|tokenization_\w+"
-    r"|activations|monkey_patching|modeling_layers|(cache|masking|modeling_rope|pytorch)_utils)"
+    r"|integrations\.sdpa_attention|activations|monkey_patching|modeling_layers"
+    r"|(cache|masking|modeling_rope|pytorch)_utils)"
 )
-_REGISTRIES = ("ACT2FN", "ROPE_INIT_FUNCTIONS", "_monkey_patch_mapping_cache")
+_ATTENTION = ("ALL_ATTENTION_FUNCTIONS", "ALL_MASK_ATTENTION_FUNCTIONS")
+_REGISTRIES = ("ACT2FN", "ROPE_INIT_FUNCTIONS", "_monkey_patch_mapping_cache", *_ATTENTION)
 # They define or decorate what is watched. A checkpoint's own code is part of its identity.
 _OWN = {"torch", "transformers", "transformers_modules", "tokenizers", "huggingface_hub", "kernels"}
 _OWN |= {"typing_extensions", *sys.stdlib_module_names} - {"unittest"}
@@ -83,11 +88,14 @@ def _namespaces(module: ModuleType) -> Iterator[tuple[str, Mapping[str, Any]]]:
 def _is_patch(module: ModuleType, owner: str, name: str, value: Any) -> bool:
     while isinstance(value, _WRAPPERS):
         value = getattr(value, "__func__", None) or getattr(value, "func", None) or value.fget
-    if not callable(value) or name in _HARMLESS:
+    if owner in _REGISTRIES:
+        return _is_replaced(owner, name, value)
+    if not callable(value):
+        written = _numbers(module).get((owner, name))
+        return written is not None and not (isinstance(value, int | float) and value == written)
+    if name in _HARMLESS:
         return False
     home, is_defined = _home(value), f"{owner}.{name}".lstrip(".") in _defined(module)
-    if owner in _REGISTRIES:
-        return home not in _OWN
     if owner and name == "forward" and getattr(value, "__qualname__", "") != f"{owner}.forward":
         return owner != "Module" or home not in _OWN
     if owner:
@@ -97,6 +105,18 @@ def _is_patch(module: ModuleType, owner: str, name: str, value: Any) -> bool:
     # A module may import from any library, such as one with faster kernels, but under the same name.
     names = getattr(value, "__name__", name), getattr(getattr(value, "__code__", None), "co_name", None)
     return not (home in _OWN or _is_installed(home)) or (is_defined and name not in names)
+
+
+def _is_replaced(registry: str, key: str, value: Any) -> bool:
+    """By code from elsewhere, or by what the registry holds under another key."""
+    if registry in _ATTENTION and key not in ("sdpa", "eager"):  # No model is loaded with another.
+        return False
+    if registry == "ACT2FN":  # It begins as a copy of `ACT2CLS`.
+        if sys.modules["transformers.activations"].ACT2CLS.get(key, value) != value:
+            return True
+    elif registry != "_monkey_patch_mapping_cache" and key not in getattr(value, "__name__", ""):
+        return True
+    return callable(value) and _home(value) not in _OWN
 
 
 def _home(value: Any) -> str:
@@ -116,9 +136,26 @@ def _is_installed(package: str) -> bool:
 @functools.cache
 def _defined(module: ModuleType) -> frozenset[str]:
     """The functions, classes and methods in its source."""
+    return frozenset(code.co_qualname for each in _parts(_code(module)) for code in (each, *_parts(each)))
+
+
+@functools.cache
+def _numbers(module: ModuleType) -> dict[tuple[str, str], Any]:
+    """By class and name, the constants in its source: what is assigned once, and to a plain number."""
+    code, assigned = _code(module), collections.defaultdict(list)
+    classes = {each.co_name: each for each in _parts(code) if not each.co_flags & inspect.CO_OPTIMIZED}
+    for owner, body in ({"": code} | classes if code else {}).items():
+        steps = (step for step in dis.get_instructions(body) if step.opname != "EXTENDED_ARG")
+        for before, step in itertools.pairwise(steps):
+            if step.opname == "STORE_NAME":
+                is_literal = before.opname in ("LOAD_CONST", "LOAD_SMALL_INT")
+                assigned[owner, step.argval].append(before.argval if is_literal else None)
+    return {place: one for place, (one, *more) in assigned.items() if type(one) in (int, float) and not more}
+
+
+def _code(module: ModuleType) -> CodeType | None:
     loader: Any = getattr(module, "__loader__", None)
-    outer = _parts(loader.get_code(module.__name__) if hasattr(loader, "get_code") else None)
-    return frozenset(code.co_qualname for each in outer for code in (each, *_parts(each)))
+    return loader.get_code(module.__name__) if hasattr(loader, "get_code") else None
 
 
 def _parts(code: CodeType | None) -> list[CodeType]:

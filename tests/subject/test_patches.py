@@ -7,8 +7,9 @@ from unittest import mock
 import pytest
 import torch
 from torch import nn
-from transformers import AutoModelForCausalLM
+from transformers import AttentionInterface, AutoModelForCausalLM, LlamaConfig
 from transformers.activations import ACT2FN
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.models.llama import modeling_llama as llama
 
 from mechkit.errors import CheckpointError
@@ -43,13 +44,14 @@ def biased(self, *arguments, **options):
 
 
 @contextlib.contextmanager
-def own_activation():
-    original = type(ACT2FN["silu"])
-    ACT2FN["silu"] = type("Own", (nn.Tanh,), {"__module__": __name__})
-    try:
+def entry(registry, key, value):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(registry, key, value)
         yield
-    finally:
-        ACT2FN["silu"] = original
+
+
+def sharper(*arguments, scaling, **options):
+    return sdpa_attention_forward(*arguments, scaling=4 * scaling, **options)
 
 
 PATCHES = {
@@ -62,7 +64,10 @@ PATCHES = {
     "mock": lambda: mock.patch.object(torch, "rsqrt", side_effect=torch.ones_like),
     "autospec": lambda: mock.patch.object(llama.LlamaMLP, "forward", autospec=True, side_effect=halved),
     "torch's class": lambda: mock.patch.object(nn.Embedding, "forward", lambda self, x: -self.weight[x]),
-    "registry": own_activation,
+    "registry": lambda: entry(ACT2FN, "silu", type("Own", (nn.Tanh,), {"__module__": __name__})),
+    "their own entry": lambda: entry(ACT2FN, "silu", nn.Tanh),
+    "entry with options": lambda: entry(ACT2FN, "silu", (nn.LeakyReLU, {"negative_slope": 0.5})),
+    "attention": lambda: entry(AttentionInterface._global_mapping, "sdpa", sharper),
 }
 
 
@@ -108,6 +113,14 @@ def test_a_load_that_a_patch_has_broken_is_tried_again_without_it(model, tmp_pat
     with mock.patch.object(llama.LlamaForCausalLM, "forward", biased), named:
         ours(subject)
     close(ours(subject), theirs(model))
+
+
+def test_a_changed_constant_is_a_patch(monkeypatch):
+    from transformers.models.recurrent_gemma import modeling_recurrent_gemma
+
+    monkeypatch.setattr(LlamaConfig, "rms_norm_eps", 0.5)
+    monkeypatch.setattr(modeling_recurrent_gemma, "_MAX_SQRT_GRADIENT", 1.0)
+    assert {patch.place.rpartition(".")[2] for patch in patches()} == {"rms_norm_eps", "_MAX_SQRT_GRADIENT"}
 
 
 def test_the_libraries_as_they_come_and_an_added_method_are_no_patch(monkeypatch):
