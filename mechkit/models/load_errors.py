@@ -37,6 +37,8 @@ def unreadable(name: str, part: str, error: Exception) -> CheckpointError:
         problem = f"the GPU failed ({reason}); check that this torch supports it, or pass --claims-device=cpu"
     elif isinstance(error, _DAMAGE) or _DAMAGE_WORDS.search(words):
         problem = f"cannot read its {part} ({reason}); save or download it again"
+    elif part == "weights":  # The same call builds the model, so the fault may lie in config.json.
+        problem = f"loading its model raised {type(error).__name__} ({reason})"
     else:
         problem = f"cannot read its {part} ({reason})"
     return CheckpointError(f"{name}: {problem}")

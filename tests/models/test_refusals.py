@@ -178,7 +178,7 @@ def test_weights_that_zero3_left_empty_are_told_so(folder):
             RuntimeError(f"unable to mmap: {os.strerror(errno.ENOMEM)}"),
             "not enough memory to read its weights",
         ),
-        (RuntimeError("something new"), "cannot read its weights"),
+        (RuntimeError("something new"), "loading its model raised RuntimeError"),
     ],
 )
 def test_a_failed_load_gets_no_uncertain_cure(folder, monkeypatch, error, ending):
@@ -187,3 +187,8 @@ def test_a_failed_load_gets_no_uncertain_cure(folder, monkeypatch, error, ending
 
     monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", fail)
     assert cause_of(folder).endswith(f"{ending} ({error})")
+
+
+def test_a_model_that_cannot_be_built_is_not_blamed_on_its_weights(folder):
+    edit_json(folder / "config.json", hidden_act="unheard_of")
+    assert cause_of(folder).endswith("loading its model raised KeyError ('unheard_of')")
