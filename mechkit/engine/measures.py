@@ -65,22 +65,32 @@ def outcomes(
     settled: Callable[[Any, str, int], bool],
     keep_prefix: bool,
 ) -> list[Tensor]:
-    """For each quiz, [prompts, variants]. `settled` takes an expected answer, a text and the tokens left."""
+    """For each quiz, [prompts, variants]. `settled` takes an expected answer, a text and the tokens left.
+
+    Where an answer ends at the limit, one more token tells whether its word goes on.
+    """
 
     @functools.cache
     def text(output: Ids) -> str:
         return decode([_without_stop(engine, output)])[0]
 
     def is_sure(quiz: Any, prompt: int, output: Ids) -> bool:
-        return settled(quiz.expected[prompt], text(output), quiz.max_new_tokens - len(output))
+        wanted, left = quiz.expected[prompt], quiz.max_new_tokens - len(output)
+        return (left <= 0 and not wanted.found_in(text(output))) or settled(wanted, text(output), left)
+
+    def most_tokens(quiz: Any) -> int:
+        context, longest = engine.architecture.shape.context, max(map(len, quiz.prompts), default=0)
+        has_room = context is None or longest + quiz.max_new_tokens <= context
+        return int(quiz.max_new_tokens + (has_room and any(each.whole_word for each in quiz.expected)))
 
     def correct(quiz: Any, outputs: list[list[Ids]]) -> Tensor:
-        rows = zip(quiz.expected, outputs, strict=True)
-        return torch.tensor([[wanted.found_in(text(ids)) for ids in row] for wanted, row in rows])
+        def holds(wanted: Any, ids: Ids) -> bool:
+            return bool(wanted.found_in(text(ids[: quiz.max_new_tokens])) and wanted.found_in(text(ids)))
 
-    jobs = [
-        Generation(q.prompts, q.variants, q.max_new_tokens, functools.partial(is_sure, q)) for q in quizzes
-    ]
+        rows = zip(quiz.expected, outputs, strict=True)
+        return torch.tensor([[holds(wanted, ids) for ids in row] for wanted, row in rows])
+
+    jobs = [Generation(q.prompts, q.variants, most_tokens(q), functools.partial(is_sure, q)) for q in quizzes]
     return list(map(correct, quizzes, engine.generate_all(jobs, keep_prefix=keep_prefix)))
 
 

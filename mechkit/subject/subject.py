@@ -304,7 +304,8 @@ class Subject(Backing):
         """For each quiz, [prompts, variants]: whether the greedy continuation holds the expected answer.
 
         It is faster than `generate`: quizzes share their steps, and each stops once its outcome is sure.
-        An answer that is too long for its quiz's `max_new_tokens` is refused.
+        An answer that is too long for its quiz's `max_new_tokens` is refused, and the start of a word that
+        the limit cuts off is no whole word.
         """
         checked = [self._tokenised.quiz(quiz) for quiz in as_list(quizzes, "quizzes")]
 

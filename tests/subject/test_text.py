@@ -109,6 +109,27 @@ def test_a_continuation_neither_loses_nor_gains_a_first_space(subjects, name, te
     assert subject.solves([Quiz(["It is"], [Expected((" B",))], [[]], 1)])[0].item() == (text == " B")
 
 
+@pytest.mark.parametrize(
+    ("written", "is_whole"), [("  cx", False), ("  c.", True), ("  c", True), (" c x", True), ("   c", False)]
+)
+def test_a_word_that_the_limit_cuts_off_is_no_whole_word(subjects, written, is_whole, tmp_path):
+    subject = subject_of(subjects["byte_level"].name, tmp_path)
+    tokens = [*(subject.encode(each, bos=False)[0] for each in written), tiny_tokenizer().eos_token_id]
+    prompt, model, lengths = subject.encode("It is"), subject.model, []
+    model.model.embed_tokens.register_forward_hook(lambda _, __, x: lengths.append(x.shape[1]))
+    model.lm_head.register_forward_hook(
+        lambda _, __, x: 0 * x + (torch.arange(x.shape[-1]) == tokens[lengths[-1] - len(prompt)])
+    )
+    assert subject.generate([prompt], max_new_tokens=3) == [[written[:3]]]
+    assert subject.solves([Quiz([prompt], [Expected(("c",))], [[]], 3)])[0].item() is is_whole
+
+
+def test_a_quiz_may_fill_the_context(subjects):
+    subject = subjects["byte_level"]
+    quiz = Quiz([[50] * subject.shape.context], [Expected(("c",))], [[]], 1)
+    assert subject.solves([quiz])[0].shape == (1, 1)
+
+
 @pytest.mark.parametrize("name", ["byte_level", "byte_fallback"])
 def test_a_word_is_found_anywhere_in_a_run_of_byte_tokens(subjects, name):
     text = "It 埃菲尔铁塔位于😀é"
