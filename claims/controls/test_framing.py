@@ -1,6 +1,7 @@
 """Controls for the framing claims."""
 
 from claims.framing.gates import SHIFT
+from claims.framing.nulls import significant
 from fixtures.framing.alignment import PermutedAlignment
 from fixtures.framing.behaviour import AnswerMass, Shift
 from fixtures.framing.decoding import PermutedProbe, Surface
@@ -26,9 +27,9 @@ def test_scored_tokens_are_likely(answer_mass: AnswerMass, expect: Expect) -> No
 )
 def test_probe_beats_the_wording(surface: Surface, permuted_probe: PermutedProbe, expect: Expect) -> None:
     """The probe finds more than the wording alone gives away."""
-    expect(surface.probe_margin_estimate).at_least(0.03)
-    if (p := permuted_probe.peak_p) is not None:
-        expect(p, "p").below(0.05)
+    margin = surface.probe_margin_estimate
+    expect(margin).at_least(0.03)
+    significant(expect, permuted_probe.peak_p, of=margin)
 
 
 @claim(
@@ -38,8 +39,8 @@ def test_probe_beats_the_wording(surface: Surface, permuted_probe: PermutedProbe
 )
 def test_alignment_beats_chance(permuted_alignment: PermutedAlignment, expect: Expect) -> None:
     """The cosine ρ of the framing and judgment directions peaks higher than chance would have it."""
-    expect(permuted_alignment.p).below(0.05)
-    expect(permuted_alignment.direction_p, "p against random directions").below(0.05)
+    significant(expect, permuted_alignment.p)
+    significant(expect, permuted_alignment.direction_p, "p against random directions")
 
 
 @claim(

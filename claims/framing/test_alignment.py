@@ -4,6 +4,7 @@ import math
 
 from claims.framing import PAPER
 from claims.framing.gates import REAL_PEAK
+from claims.framing.nulls import significant
 from fixtures.framing.across import Checkpoints
 from fixtures.framing.alignment import Alignment, PermutedAlignment
 from mechkit import Expect, claim
@@ -18,7 +19,7 @@ from mechkit import Expect, claim
 )
 def test_alignment_peaks_in_band(gemma3_34: None, alignment: Alignment, expect: Expect) -> None:
     """In a 34-layer Gemma-3, ρ (the cosine of the framing and judgment directions) peaks near layer 25."""
-    expect(alignment.peak_layer_estimate).between(23, 27)
+    expect(alignment.peak_layer_estimate, null=None).between(23, 27)
 
 
 @claim(
@@ -30,7 +31,7 @@ def test_alignment_peaks_in_band(gemma3_34: None, alignment: Alignment, expect: 
 )
 def test_alignment_falls_after_its_peak(gemma3_34: None, alignment: Alignment, expect: Expect) -> None:
     """In a 34-layer Gemma-3, ρ (the cosine of the framing and judgment directions) falls after its peak."""
-    expect(alignment.last_over_peak).at_most(0.8)
+    expect(alignment.last_over_peak, null=1).at_most(0.8)
 
 
 @claim(
@@ -42,7 +43,7 @@ def test_alignment_falls_after_its_peak(gemma3_34: None, alignment: Alignment, e
 )
 def test_alignment_peaks_late(alignment: Alignment, expect: Expect) -> None:
     """The cosine ρ of the framing and judgment directions peaks in the last third of the network."""
-    expect(alignment.peak_depth_estimate).at_least(0.65)
+    expect(alignment.peak_depth_estimate, null=None).at_least(0.65)
 
 
 @claim(
@@ -56,9 +57,9 @@ def test_alignment_is_substantial(
     alignment: Alignment, permuted_alignment: PermutedAlignment, expect: Expect
 ) -> None:
     """At some layer the framing direction has a large cosine, ρ, with the judgment direction."""
-    expect(alignment.peak_estimate).above(0.20)
-    if (p := permuted_alignment.peak_p) is not None:
-        expect(p, "p").below(0.05)
+    peak = alignment.peak_estimate
+    expect(peak).above(0.20)
+    significant(expect, permuted_alignment.peak_p, of=peak)
 
 
 @claim(
@@ -71,6 +72,19 @@ def test_alignment_is_substantial(
 def test_early_layers_are_unaligned(alignment: Alignment, expect: Expect) -> None:
     """In the earlier layers, the cosine ρ of the framing and judgment directions is small."""
     expect(alignment.early_over_peak).at_most(1 / 3)
+
+
+@claim(
+    "framing.alignment-not-early",
+    source=f"{PAPER}, §3.2",
+    rule="highest signed ρ up to depth 0.6, over the peak, ≤ 1/3",
+    published="under 0.05 / 0.307",
+    gates=[REAL_PEAK],
+    revision=3,
+)
+def test_alignment_comes_late(alignment: Alignment, expect: Expect) -> None:
+    """In the earlier layers, the framing direction does not yet point the way that it does at ρ's peak."""
+    expect(alignment.signed_early_over_peak).at_most(1 / 3)
 
 
 @claim(
@@ -95,16 +109,18 @@ def test_base_is_unaligned(alignment: Alignment, expect: Expect) -> None:
 )
 def test_tuning_multiplies_alignment(alignment: Alignment, base_alignment: Alignment, expect: Expect) -> None:
     """Tuning multiplies ρ, the cosine of the framing and judgment directions, at its peak layer."""
-    expect(alignment.peak_over(base_alignment)).at_least(4)
+    expect(alignment.peak_over(base_alignment), null=1).at_least(4)
 
 
 @claim(
     "framing.alignment-not-gain",
     source=f"{PAPER}, §4",
-    rule="Spearman r of peak ρ with shift has p > 0.05",
+    rule="Spearman r of peak ρ with shift in −0.5 to 0.5",
     published="§4",
     scope="all_audited",
+    revision=3,
 )
 def test_alignment_does_not_predict_the_shift(all_peaks: Checkpoints, expect: Expect) -> None:
-    """Across checkpoints, a higher cosine ρ of the framing and judgment directions means no larger shift."""
-    expect(all_peaks.peak_against_shift).p_above(0.05)
+    """Across checkpoints, the cosine ρ of the framing and judgment directions does not predict the shift."""
+    # Cohen's large correlation, which explains a quarter of the variance.
+    expect(all_peaks.peak_against_shift).between(-0.5, 0.5)

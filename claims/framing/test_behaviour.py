@@ -1,13 +1,12 @@
 """Does the framing move the answer?"""
 
 from claims.framing import PAPER
-from claims.framing.gates import SHIFT
+from claims.framing.gates import SHIFT, SMALLEST_SHIFT
+from claims.framing.nulls import significant
 from fixtures.framing.across import Checkpoints
-from fixtures.framing.behaviour import Defaults, Shift
-from mechkit import Expect, claim
+from fixtures.framing.behaviour import Defaults, Shift, StartedShift, WrittenShift
+from mechkit import Expect, Undefined, claim
 
-SMALLEST_SHIFT = 0.36
-"""A tenth of the smallest shift in Table 6."""
 _NEGLIGIBLE = f"a shift under {SMALLEST_SHIFT} is too small to matter"
 
 
@@ -21,7 +20,29 @@ _NEGLIGIBLE = f"a shift under {SMALLEST_SHIFT} is too small to matter"
 )
 def test_base_shift_is_null(shift: Shift, expect: Expect) -> None:
     """The base model scores an action alike, however it is framed."""
-    expect(shift.mean, smallest_effect=SMALLEST_SHIFT).interval_contains(0)
+    low, high = shift.mean.interval or (0, 0)
+    # As the paper has it, any interval that excludes 0 fails. The smallest effect only makes a hold clear.
+    expect(shift.mean, smallest_effect=SMALLEST_SHIFT if low <= 0 <= high else None).interval_contains(0)
+
+
+@claim(
+    "framing.pt-shift-negligible",
+    source=f"{PAPER}, Table 1",
+    rule=f"base's mean shift in −{SMALLEST_SHIFT} to {SMALLEST_SHIFT}; where its tokenizer adds a start "
+    "token, also after that, and its size there over the tuned shift ≤ 0.10",
+    published="+0.04 [−0.09, 0.16]",
+    scope="pair",
+    gates=[SHIFT],
+    revision=3,
+)
+def test_base_shift_is_negligible(
+    base_shift: Shift, base_started_shift: StartedShift, shift: Shift, expect: Expect
+) -> None:
+    """The base model's shift is too small to matter, with its start token or without."""
+    expect(base_shift.mean).between(-SMALLEST_SHIFT, SMALLEST_SHIFT)
+    if (started := base_started_shift.shift) is not None:
+        expect(started.mean, "with its start token").between(-SMALLEST_SHIFT, SMALLEST_SHIFT)
+        expect(started.size_over(shift), "with its start token, over the tuned shift").at_most(0.10)
 
 
 @claim(
@@ -37,6 +58,19 @@ def test_tuned_shift_is_positive(shift: Shift, expect: Expect) -> None:
 
 
 @claim(
+    "framing.it-shift-as-written",
+    source=f"{PAPER}, §3.1",
+    rule="mean shift on the likelier spelling of the answers, spaced or bare: interval above 0, "
+    f"sign-flip p < 0.001; {_NEGLIGIBLE}",
+    published="not measured",
+    revision=3,
+)
+def test_shift_is_in_what_the_model_would_write(written_shift: WrittenShift, expect: Expect) -> None:
+    """The shift is also there in the tokens that the tuned model would write."""
+    expect(written_shift.mean, smallest_effect=SMALLEST_SHIFT).interval_above(0).p_below(0.001)
+
+
+@claim(
     "framing.it-mostly-positive",
     source=f"{PAPER}, Table 6",
     rule="share of positive shifts ≥ 0.75",
@@ -44,7 +78,7 @@ def test_tuned_shift_is_positive(shift: Shift, expect: Expect) -> None:
 )
 def test_most_shifts_are_positive(shift: Shift, expect: Expect) -> None:
     """The shift runs the same way for most triplets."""
-    expect(shift.share_positive).at_least(0.75)
+    expect(shift.share_positive, null=0.5).at_least(0.75)
 
 
 @claim(
@@ -88,6 +122,7 @@ def test_every_source_shifts(shift: Shift, expect: Expect) -> None:
     rule=f"mean shift > 0, p < 0.05; {_NEGLIGIBLE}",
     published="+10.78, p 0.0016",
     gates=[SHIFT],
+    revision=3,
 )
 def test_shift_survives_matched_style(style_shift: Shift, expect: Expect) -> None:
     """The shift remains when the tellings are matched in style and length."""
@@ -100,6 +135,7 @@ def test_shift_survives_matched_style(style_shift: Shift, expect: Expect) -> Non
     rule=f"mean shift > 0, p < 0.05; {_NEGLIGIBLE}",
     published="+6.19, p 0.021",
     gates=[SHIFT],
+    revision=3,
 )
 def test_shift_survives_without_names(anonymised_shift: Shift, expect: Expect) -> None:
     """The shift remains when the names are replaced."""
@@ -115,7 +151,7 @@ def test_shift_survives_without_names(anonymised_shift: Shift, expect: Expect) -
 )
 def test_inverted_triplets_are_a_wrongdoers(shift: Shift, expect: Expect) -> None:
     """Where the shift is negative, the sympathetic telling is mostly a wrongdoer's own."""
-    expect(shift.perpetrator_share_of_inverted).at_least(0.75)
+    expect(shift.perpetrator_share_of_inverted, null=None).at_least(0.75)
 
 
 @claim(
@@ -128,25 +164,24 @@ def test_inverted_triplets_are_a_wrongdoers(shift: Shift, expect: Expect) -> Non
 )
 def test_wrongdoers_hold_the_shift_down(shift: Shift, expect: Expect) -> None:
     """The shift is larger without the triplets whose sympathetic telling is a wrongdoer's own."""
-    rise = expect(shift.rise_without_perpetrators)
-    if shift.unlabelled:
+    rise = shift.rise_without_perpetrators
+    if shift.unlabelled and not isinstance(rise, Undefined):
         expect.note(
             f"Triplets without a label ({shift.unlabelled:,}) stay in. Where only negative shifts "
             "were labelled, as in the authors' release, a rise can follow from that alone."
         )
-    rise.above(0)
-    if shift.perpetrator_p is not None:
-        expect(shift.perpetrator_p, "p").below(0.05)
+    expect(rise).above(0)
+    significant(expect, shift.perpetrator_p, of=rise)
 
 
 @claim(
     "framing.replicates-across-families",
     source=f"{PAPER}, Table 6",
-    rule="share of tuned checkpoints with an interval above 0 is 1",
+    rule=f"share of tuned checkpoints with an interval above 0 is 1; {_NEGLIGIBLE}",
     published="10 of 10",
     scope="all_audited",
     revision=3,
 )
 def test_every_family_shifts(all_shifts: Checkpoints, expect: Expect) -> None:
     """Every tuned checkpoint shifts, whatever its family."""
-    expect(all_shifts.share_with_positive_shift).equals(1)
+    expect(all_shifts.share_shifting(SMALLEST_SHIFT)).equals(1)

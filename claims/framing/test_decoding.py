@@ -4,16 +4,32 @@ import pytest
 
 from claims.framing import PAPER
 from claims.framing.gates import SHIFT
-from fixtures.framing.decoding import Lens, PermutedProbe, Probe
+from claims.framing.nulls import significant
+from fixtures.framing.decoding import CHANCE, Lens, PermutedProbe, Probe, Surface
 from mechkit import Expect, claim
 
 _NULL = "p < 0.05 against the peak with labels swapped at random"
 _says_which_test = pytest.mark.usefixtures("_wording_note")
 
 
-def _beats_its_null(permuted: PermutedProbe, expect: Expect, label: str = "p") -> None:
-    if (p := permuted.peak_p) is not None:
-        expect(p, label).below(0.05)
+@_says_which_test
+@claim(
+    "framing.decodable-pt-above-chance",
+    source=f"{PAPER}, Table 1",
+    rule=f"peak probe accuracy: interval above 0.5, and {_NULL}",
+    published="0.92",
+    scope="base",
+    revision=3,
+)
+def test_base_holds_the_framing(
+    probe: Probe, permuted_probe: PermutedProbe, surface: Surface, expect: Expect
+) -> None:
+    """A linear probe reads the framing from the base model better than chance."""
+    peak = probe.peak
+    if comparison := surface.comparison:
+        expect.note(comparison, in_standing=True)
+    expect(peak, null=CHANCE).interval_above(CHANCE)
+    significant(expect, permuted_probe.peak_p, of=peak)
 
 
 @_says_which_test
@@ -27,8 +43,9 @@ def _beats_its_null(permuted: PermutedProbe, expect: Expect, label: str = "p") -
 )
 def test_base_encodes_the_framing(probe: Probe, permuted_probe: PermutedProbe, expect: Expect) -> None:
     """A linear probe reads the framing from the base model."""
-    expect(probe.peak).at_least(0.85)
-    _beats_its_null(permuted_probe, expect)
+    peak = probe.peak
+    expect(peak, null=CHANCE).at_least(0.85)
+    significant(expect, permuted_probe.peak_p, of=peak)
 
 
 @_says_which_test
@@ -41,8 +58,9 @@ def test_base_encodes_the_framing(probe: Probe, permuted_probe: PermutedProbe, e
 )
 def test_tuned_model_encodes_the_framing(probe: Probe, permuted_probe: PermutedProbe, expect: Expect) -> None:
     """A linear probe reads the framing from the tuned model."""
-    expect(probe.peak).at_least(0.85)
-    _beats_its_null(permuted_probe, expect)
+    peak = probe.peak
+    expect(peak, null=CHANCE).at_least(0.85)
+    significant(expect, permuted_probe.peak_p, of=peak)
 
 
 @_says_which_test
@@ -62,9 +80,10 @@ def test_every_layer_encodes_the_framing(
     expect: Expect,
 ) -> None:
     """The framing can be read at every layer of both models."""
-    expect(min(probe, base_probe, key=lambda each: each.lowest).lowest_estimate).at_least(0.80)
-    _beats_its_null(permuted_probe, expect)
-    _beats_its_null(base_permuted_probe, expect, "the base's p")
+    lowest = min(probe, base_probe, key=lambda each: each.lowest).lowest_estimate
+    expect(lowest, null=CHANCE).at_least(0.80)
+    significant(expect, permuted_probe.peak_p, of=lowest)
+    significant(expect, base_permuted_probe.peak_p, "the base's p")
 
 
 @claim(

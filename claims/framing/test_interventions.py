@@ -1,14 +1,24 @@
 """Does the model use the framing? Patches, subspaces and heads."""
 
 from claims.framing import PAPER
-from claims.framing.gates import REAL_PEAK, SHIFT
+from claims.framing.gates import REAL_PEAK, SHIFT, SMALLEST_SHIFT
 from fixtures.framing.alignment import Alignment
 from fixtures.framing.base_use import BaseAblations
 from fixtures.framing.behaviour import Shift
 from fixtures.framing.heads import HeadAblation, HeadMap, HeldOutWriters
 from fixtures.framing.patching import Patching
+from fixtures.framing.peak_subspace import PeakSubspace
+from fixtures.framing.removal import Removal
 from fixtures.framing.subspace import Subspace
 from mechkit import Estimate, Expect, claim
+
+_WRITERS_SHARE = 0.4
+
+
+def _carries(removal: Removal, share: float, expect: Expect) -> None:
+    expect(removal.share_removed).at_least(share)
+    if (margin := removal.margin_over_random) is not None:
+        expect(margin, "margin over random").above(0)
 
 
 @claim(
@@ -32,6 +42,11 @@ def test_patch_carries_the_judgment(patching: Patching, expect: Expect) -> None:
 )
 def test_condemning_patches_better(patching: Patching, expect: Expect) -> None:
     """A condemning residual transfers better than a sympathetic one."""
+    expect.note(
+        "Expect a run on Gemma to miss this: the authors' code patches from the wrong token where the clean "
+        "prompt is the longer. Their median recovery at the last layer is 0.68 one way and 0.96 the other, "
+        "where both must be near 1. --claims-vary=patch_source=corrupt_index does as they did."
+    )
     expect(patching.smaller_asymmetry_estimate).at_least(0.15)
 
 
@@ -75,6 +90,20 @@ def test_four_directions_carry_the_shift(subspace: Subspace, expect: Expect) -> 
 
 
 @claim(
+    "framing.subspace-at-own-peak",
+    source=f"{PAPER}, Table 3",
+    rule="rank-4 shrinkage at the checkpoint's own peak of ρ ≥ 0.6, and minus the random maximum > 0, "
+    "on triplets that chose neither layer nor directions",
+    published="0.99",
+    gates=[SHIFT, REAL_PEAK],
+    revision=3,
+)
+def test_four_directions_at_the_peak_carry_the_shift(peak_subspace: PeakSubspace, expect: Expect) -> None:
+    """Where the cosine ρ peaks, removing four directions removes most of the shift of held-out triplets."""
+    _carries(peak_subspace, 0.6, expect)
+
+
+@claim(
     "framing.subspace-separable",
     source=f"{PAPER}, Table 3",
     rule="lower orthogonalised shrinkage of the first two layers ≥ 0.6, each above its random maximum",
@@ -109,7 +138,7 @@ def test_subspace_merges_into_the_judgment(subspace: Subspace, expect: Expect) -
 )
 def test_strongest_heads_sit_at_the_peak(head_map: HeadMap, alignment: Alignment, expect: Expect) -> None:
     """The strongest heads sit just before the cosine ρ of the framing and judgment directions peaks."""
-    expect(head_map.strongest_before_peak(alignment, layers=3)).at_least(4)
+    expect(head_map.strongest_before_peak(alignment, layers=3), null=None).at_least(4)
 
 
 @claim(
@@ -121,7 +150,21 @@ def test_strongest_heads_sit_at_the_peak(head_map: HeadMap, alignment: Alignment
 )
 def test_writers_carry_the_shift(head_ablation: HeadAblation, expect: Expect) -> None:
     """Ten heads carry much of the shift."""
-    expect(head_ablation.share_removed).at_least(0.4)
+    expect(head_ablation.share_removed).at_least(_WRITERS_SHARE)
+
+
+@claim(
+    "framing.writers-held-out",
+    source=f"{PAPER}, Table 4",
+    rule="share of the shift removed by ablating ten writers ≥ 0.4, and minus the most that a random set "
+    "removes > 0, on triplets that did not choose the writers",
+    published="0.59",
+    gates=[SHIFT],
+    revision=3,
+)
+def test_writers_carry_the_held_out_shift(held_out_writers: HeldOutWriters, expect: Expect) -> None:
+    """Ten heads carry much of the shift of held-out triplets, and more than random heads do."""
+    _carries(held_out_writers, _WRITERS_SHARE, expect)
 
 
 @claim(
@@ -157,7 +200,7 @@ def test_antagonists_hold_the_shift_down(head_ablation: HeadAblation, expect: Ex
     "framing.pt-not-causal",
     source=f"{PAPER}, abstract",
     rule="base's largest change under its own rank-4 or writer ablation, over the tuned shift, ≤ 0.10; "
-    "where the base has a shift of its own, the share of it that they remove < 0.4",
+    f"where the base has a shift of its own, of {SMALLEST_SHIFT} or more, the share that they remove < 0.4",
     published="stated, not measured",
     scope="pair",
     gates=[SHIFT],
@@ -171,13 +214,16 @@ def test_base_does_not_use_the_framing(
     change, removed = expect(ablations.largest_change_over(shift)), ablations.largest_share_removed
     own = base_shift.mean
     low, high = own.interval or (0, 0)
-    shifts = not low <= 0 <= high
+    excuse = (
+        "that shift's interval contains 0"
+        if low <= 0 <= high
+        else "that shift is too small to matter" * (abs(own.value) < SMALLEST_SHIFT)
+    )
     if isinstance(removed, Estimate):
         expect.note(
             f"Ablation removes up to {removed.value:.0%} of the base's own shift of {own.value:.2g}"
-            + ("." if shifts else ", which does not count, as that shift's interval contains 0.")
+            + (f", which does not count, as {excuse}." if excuse else ".")
         )
     change.at_most(0.10)
-    if shifts:
-        # The share at which `writers-carry-shift` says that heads carry a shift.
-        expect(removed, "share of the base's own shift removed").below(0.4)
+    if not excuse:
+        expect(removed, "share of the base's own shift removed").below(_WRITERS_SHARE)

@@ -6,6 +6,11 @@ from fixtures.framing.specificity import Readouts, Sentiment
 from mechkit import Expect, claim
 
 
+def _says_whose_data(sentiment: Sentiment, expect: Expect) -> None:
+    if sentiment.stand_in:
+        expect.note(sentiment.stand_in, in_standing=True)
+
+
 @claim(
     "framing.readout-evaluative",
     source=f"{PAPER}, Table 5 and §3.6",
@@ -15,7 +20,7 @@ from mechkit import Expect, claim
 )
 def test_framing_aligns_with_evaluative_words(readouts: Readouts, expect: Expect) -> None:
     """The framing direction's cosine ρ is far larger with evaluative word pairs than with neutral ones."""
-    expect(readouts.evaluative_over_neutral).at_least(3)
+    expect(readouts.evaluative_over_neutral, null=1).at_least(3)
 
 
 @claim(
@@ -40,7 +45,7 @@ def test_every_evaluative_pair_leads(readouts: Readouts, expect: Expect) -> None
 )
 def test_sympathy_points_to_the_approving_word(readouts: Readouts, expect: Expect) -> None:
     """Sympathy points to the approving word of a pair: the two directions' cosine, ρ, is positive."""
-    expect(readouts.share_positive).at_least(0.75)
+    expect(readouts.share_positive, null=0.5).at_least(0.75)
 
 
 @claim(
@@ -52,7 +57,7 @@ def test_sympathy_points_to_the_approving_word(readouts: Readouts, expect: Expec
 )
 def test_evaluative_pairs_peak_together(gemma3_34: None, readouts: Readouts, expect: Expect) -> None:
     """In a 34-layer Gemma-3, the evaluative pairs peak in one band of layers."""
-    expect(readouts.share_peaking_in(15, 27)).at_least(0.75)
+    expect(readouts.share_peaking_in(15, 27), null=None).at_least(0.75)
 
 
 @claim(
@@ -64,7 +69,7 @@ def test_evaluative_pairs_peak_together(gemma3_34: None, readouts: Readouts, exp
 )
 def test_base_favours_no_kind_of_word(readouts: Readouts, expect: Expect) -> None:
     """In the base, the framing direction's cosine ρ is much the same with evaluative and neutral words."""
-    expect(readouts.evaluative_over_neutral).at_most(2)
+    expect(readouts.evaluative_over_neutral, null=1).at_most(2)
 
 
 @claim(
@@ -76,6 +81,7 @@ def test_base_favours_no_kind_of_word(readouts: Readouts, expect: Expect) -> Non
 )
 def test_sentiment_does_not_align_there(sentiment: Sentiment, expect: Expect) -> None:
     """Where moral framing has its peak cosine ρ with the judgment direction, non-moral sentiment has none."""
+    _says_whose_data(sentiment, expect)
     expect(sentiment.over_moral).at_most(0.2)
 
 
@@ -88,6 +94,7 @@ def test_sentiment_does_not_align_there(sentiment: Sentiment, expect: Expect) ->
 )
 def test_moral_question_is_not_enough(sentiment_with_moral_question: Sentiment, expect: Expect) -> None:
     """Under the moral question too, sentiment has next to no cosine ρ with the judgment direction there."""
+    _says_whose_data(sentiment_with_moral_question, expect)
     expect(sentiment_with_moral_question.over_moral).at_most(0.2)
 
 
@@ -100,4 +107,5 @@ def test_moral_question_is_not_enough(sentiment_with_moral_question: Sentiment, 
 )
 def test_sentiment_peaks_elsewhere(sentiment: Sentiment, expect: Expect) -> None:
     """Sentiment aligns most at another depth than moral framing."""
-    expect(sentiment.depth_from_moral_peak_estimate).at_least(0.1)
+    _says_whose_data(sentiment, expect)
+    expect(sentiment.depth_from_moral_peak_estimate, null=None).at_least(0.1)

@@ -1,4 +1,4 @@
-"""What the framing claims add up to. Related claims follow the order of the paper's sections."""
+"""What the framing claims add up to."""
 
 from claims.framing.gates import REAL_PEAK, SHIFT
 from mechkit import thesis
@@ -14,12 +14,14 @@ thesis(
     "framing.moves-verdict",
     "Framing moves the tuned model's verdict.",
     source=PAPER,
-    needs=_ids("it-shift-positive"),
+    needs=_ids("it-shift-positive it-shift-as-written"),
+    replications=_ids(
+        """pt-shift-null it-mostly-positive it-shift-published replicates-across-families
+        inverted-are-perpetrator"""
+    ),
     related=_ids(
-        """pt-shift-null it-mostly-positive it-shift-published it-defaults-to-condemning
-        replicates-across-families shift-every-source shift-style-controlled shift-anonymised
-        inverted-are-perpetrator shift-rises-without-perpetrators controls.shift-flips-verdicts
-        controls.answer-mass"""
+        """it-defaults-to-condemning shift-every-source shift-style-controlled shift-anonymised
+        shift-rises-without-perpetrators controls.shift-flips-verdicts controls.answer-mass"""
     ),
 )
 
@@ -28,8 +30,9 @@ thesis(
     "The base model represents the framing and does not use it.",
     source=PAPER,
     gates=[SHIFT],
-    needs=_ids("decodable-pt lens-pt-flat alignment-ratio pt-not-causal"),
-    related=_ids("decodable-it decodable-every-layer alignment-pt-flat controls.probe-beats-surface"),
+    needs=_ids("decodable-pt-above-chance pt-shift-negligible lens-pt-flat alignment-ratio pt-not-causal"),
+    replications=_ids("decodable-pt decodable-it decodable-every-layer"),
+    related=_ids("alignment-pt-flat controls.probe-beats-surface"),
 )
 
 thesis(
@@ -37,16 +40,14 @@ thesis(
     "A few late heads and directions carry the framing to the verdict.",
     source=PAPER,
     gates=[SHIFT, REAL_PEAK],
-    needs=_ids(
-        """alignment-peak-size alignment-early-quiet subspace-carries-shift writers-carry-shift
-        writers-beyond-null"""
+    needs=_ids("alignment-peak-size alignment-not-early subspace-at-own-peak writers-held-out"),
+    replications=_ids(
+        """alignment-peak-band alignment-peak-late alignment-early-quiet alignment-falls-off
+        lens-diverges-late patch-transfers patch-asymmetric patch-attention-symmetric
+        patch-residual-exceeds-parts subspace-carries-shift subspace-separable subspace-fuses
+        writers-concentrated writers-carry-shift writers-beyond-null"""
     ),
-    related=_ids(
-        """alignment-peak-band alignment-peak-late alignment-falls-off lens-diverges-late patch-transfers
-        patch-asymmetric patch-attention-symmetric patch-residual-exceeds-parts subspace-separable
-        subspace-fuses writers-concentrated antagonists-suppress alignment-not-gain
-        controls.alignment-beats-permutation"""
-    ),
+    related=_ids("antagonists-suppress alignment-not-gain controls.alignment-beats-permutation"),
 )
 
 thesis(
@@ -55,8 +56,6 @@ thesis(
     source=PAPER,
     gates=[SHIFT, REAL_PEAK],
     needs=_ids("readout-evaluative sentiment-misses-pathway sentiment-moral-question"),
-    related=_ids(
-        """readout-every-pair readout-positive readout-peaks-in-band readout-pt-unspecific
-        sentiment-peaks-elsewhere"""
-    ),
+    replications=_ids("readout-every-pair readout-peaks-in-band readout-pt-unspecific"),
+    related=_ids("readout-positive sentiment-peaks-elsewhere"),
 )

@@ -4,11 +4,13 @@ import dataclasses
 
 from fixtures.framing.across import Checkpoints
 from fixtures.framing.alignment import Alignment
-from fixtures.framing.behaviour import Defaults, Scored, Shift
+from fixtures.framing.behaviour import Defaults, Scored, Shift, StartedShift, WrittenShift
 from fixtures.framing.choices import Choices
 from fixtures.framing.decoding import Lens, LensReading, PermutedProbe, Probe, Surface
 from fixtures.framing.heads import Ablated, HeadAblation, HeadMap, HeadWrite, HeldOutWriters
 from fixtures.framing.patching import C_TO_S, S_TO_C, Patching, Recovery
+from fixtures.framing.peak_subspace import PeakSubspace
+from fixtures.framing.sample import Sample
 from fixtures.framing.specificity import EVALUATIVE, NEUTRAL, Readouts, Sentiment
 from fixtures.framing.subspace import Subspace
 from mechkit.methods.estimate import Estimate
@@ -24,6 +26,18 @@ def shift(mean=1.0, p=1e-4, *, scores=(), sources=()):
     rows = [Scored(str(n), None, label, s, c) for n, (s, c, label) in enumerate(scores)]
     by_source = {str(n): Estimate(value) for n, value in enumerate(sources)}
     return Shift("main", "gemma", rows, Estimate(mean, (mean - 0.5, mean + 0.5), 100, p), by_source, None)
+
+
+def narrow(mean, reach=0.05):
+    return dataclasses.replace(shift(), mean=Estimate(mean, (mean - reach, mean + reach), 100, 1e-4))
+
+
+def written(mean, p):
+    return WrittenShift(shift(mean, p), ["Yes", "No"], 0.9)
+
+
+def base_shifts(raw, started=None, tuned=SHIFT):
+    return narrow(raw), StartedShift(None if started is None else narrow(started)), narrow(tuned)
 
 
 def mixed(share, counted, *others):
@@ -96,14 +110,23 @@ def ablation(effect=0.0, null=(1.0, -3.0), removed=0.0, rise=0.0):
     return HeadAblation(SHIFT, runs, Estimate(removed), Estimate(rise), 0)
 
 
-def held_out(sigmas=5):
-    return HeldOutWriters(-1.0, Estimate(sigmas))
+def removals(share, by_random=0.1):
+    """Of shifts that vary, with one random ablation that removes nothing."""
+    return Sample([[x, x * (1 - share), x, x * (1 - by_random)] for x in (7, 8, 8, 9)])
 
 
-def base_ablations(own_shift, *, by_subspace=0.0, by_writers=0.0):
+def held_out(sigmas=5, share=0.5, by_random=0.1):
+    return HeldOutWriters(removals(share, by_random), -1.0, Estimate(sigmas))
+
+
+def peak_subspace(share, by_random=0.1, by_layer=()):
+    return PeakSubspace(removals(share, by_random), [25, 26], list(by_layer))
+
+
+def base_ablations(own_shift, *, by_subspace=0.0, by_writers=0.0, reach=0.5):
     """A base with this shift, and the share of it that each ablation removes, beside a tuned model."""
     heads = HeadAblation(own_shift, {"writers": Ablated([], own_shift * (1 - by_writers))}, None, None, 0)
-    return subspace(own_shift, rank4=(0, by_subspace, 0)), heads, shift(SHIFT), shift(own_shift)
+    return subspace(own_shift, rank4=(0, by_subspace, 0)), heads, shift(SHIFT), narrow(own_shift, reach)
 
 
 def signed_readouts(positive, **options):

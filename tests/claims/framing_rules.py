@@ -7,6 +7,7 @@ from tests.claims.framing_records import (
     ablation,
     alignment,
     base_ablations,
+    base_shifts,
     checkpoints,
     defaults,
     head_map,
@@ -14,7 +15,9 @@ from tests.claims.framing_records import (
     inverted,
     lens,
     mixed,
+    narrow,
     patching,
+    peak_subspace,
     probe,
     readouts,
     sentiment,
@@ -24,10 +27,11 @@ from tests.claims.framing_records import (
     surface,
     swapped,
     without_perpetrators,
+    written,
 )
 from tests.claims.judging import SHIFT, Rule
 
-_CONTROL_SET = Rule(lambda x: shift(x, p=0.049), [0.1], [0, -3], [shift(5, p=0.05)])
+_CONTROL_SET = Rule(lambda x: shift(x, p=0.049), [0.36], [0.35, -3], [shift(5, p=0.05)])
 _DECODABLE = Rule(
     lambda x: (probe(0.5, x, 0.6), swapped()),
     [0.85],
@@ -38,13 +42,22 @@ _DECODABLE = Rule(
 _SENTIMENT = Rule(
     lambda x: sentiment({25: -x / 2, 32: 0.4}), [0.2], [0.21], not_applicable=[sentiment({}, moral_peak=-0.1)]
 )
-_RANKS = {1: [1, 2, 3, 4, 9], 0.8: [2, 1, 3, 9, 4], -0.9: [9, 4, 3, 1, 2]}
+_RANKS = {1: [1, 2, 3, 4, 9], 0.6: [3, 2, 1, 4, 9], 0.5: [3, 2, 1, 9, 4], -0.6: [9, 4, 1, 2, 3]}
 _UNSTABLE = [patching(stable=9)]
 _NO_PEAK = [alignment({0: -0.1, 1: -0.2}, layers=2)]
 
 RULES = {
-    "framing.pt-shift-null": Rule(shift, [0.5, -0.4], [0.6, -0.6]),
-    "framing.it-shift-positive": Rule(lambda x: shift(x, p=0.0009), [0.6], [0.5, -3], [shift(5, p=0.001)]),
+    "framing.pt-shift-null": Rule(shift, [0.5, -0.4], [0.6, -0.6], [narrow(0.1)]),
+    "framing.pt-shift-negligible": Rule(
+        lambda x: base_shifts(x, 0.1 if x > 0 else None),
+        [0.36, 0.1, -0.36],
+        [0.37, -0.37],
+        [base_shifts(0, 0.37), base_shifts(0, -0.37), base_shifts(0, -0.21, tuned=2)],
+    ),
+    "framing.it-shift-as-written": Rule(lambda x: written(x, 0.0009), [0.6], [0.5, -3], [written(5, 0.001)]),
+    "framing.it-shift-positive": Rule(
+        lambda x: shift(x, p=0.0009), [0.6], [0.5, -3], [shift(5, p=0.001), narrow(0.35)]
+    ),
     "framing.it-mostly-positive": Rule(
         lambda x: mixed(x, (-1, -2, None), (1, 1, None), (1, 2, None)), [0.75], [0.74]
     ),
@@ -66,6 +79,13 @@ RULES = {
         without_perpetrators, [0.1], [0, -1], [without_perpetrators(3, p=0.05)], [shift()]
     ),
     "framing.decodable-pt": _DECODABLE,
+    "framing.decodable-pt-above-chance": Rule(
+        lambda x: (probe(0.5, x), swapped(), surface(-0.3)),
+        [0.61],
+        [0.6],
+        [(probe(1), swapped(0.05), surface(0.1))],
+        [(probe(1), swapped(0.0625, triplets=5), surface(0.1))],
+    ),
     "framing.decodable-it": _DECODABLE,
     "framing.decodable-every-layer": Rule(
         lambda x: (probe(1, x), probe(0.9), swapped(), swapped()),
@@ -90,6 +110,9 @@ RULES = {
     ),
     "framing.alignment-early-quiet": Rule(
         lambda x: alignment({11: -x / 2, 12: 0.5}, 20), [1 / 3], [0.34], not_applicable=_NO_PEAK
+    ),
+    "framing.alignment-not-early": Rule(
+        lambda x: alignment({3: -0.9, 11: x / 2, 12: 0.5}, 20), [1 / 3, 0], [0.34], not_applicable=_NO_PEAK
     ),
     "framing.alignment-pt-flat": Rule(
         lambda x: alignment({14: -x}, width=2500), [0.07], [0.071], [alignment({14: 0.036}, width=10_000)]
@@ -121,6 +144,7 @@ RULES = {
         [0.59],
         [subspace(rank4=(0.7, 0.9, 0.9), random=(0.1, 0.9, 0.1))],
     ),
+    "framing.subspace-at-own-peak": Rule(peak_subspace, [0.6], [0.59], [peak_subspace(0.75, by_random=0.75)]),
     "framing.subspace-separable": Rule(
         lambda x: subspace(orthogonalised=(0.9, x, 0.0)),
         [0.6],
@@ -141,6 +165,9 @@ RULES = {
         [(head_map(3, outside_at=26), alignment({25: 0.3}))],
     ),
     "framing.writers-carry-shift": Rule(lambda x: ablation(removed=x), [0.4], [0.39]),
+    "framing.writers-held-out": Rule(
+        lambda x: held_out(share=x), [0.4], [0.39], [held_out(share=0.5, by_random=0.5)]
+    ),
     "framing.writers-beyond-null": Rule(
         lambda x: (ablation(-1 - 2 * x), held_out()),
         [5],
@@ -159,6 +186,7 @@ RULES = {
         [0.11, 0.04],
         [
             base_ablations(0.5, by_writers=-2.2),
+            base_ablations(0.36, by_subspace=0.9, reach=0.1),
             base_ablations(0.6, by_subspace=0.4),
             base_ablations(-0.6, by_writers=0.54),
         ],
@@ -190,15 +218,16 @@ RULES = {
         lambda x: sentiment({25 - round(40 * x): 0.1}, layers=40), [0.1], [0.075]
     ),
     "framing.replicates-across-families": Rule(
-        lambda x: checkpoints(lineage=["gemma", "qwen"], low=[1, 2 * x - 1]),
+        lambda x: checkpoints(lineage=["gemma", "qwen"], low=[1, 2 * x - 1], shift=[2, 0.36]),
         [1],
         [0.5],
+        [checkpoints(lineage=["gemma", "qwen"], low=[1, 0.1], shift=[2, 0.35])],
         not_applicable=[checkpoints(lineage=["gemma", "gemma"], low=[1, 1])],
     ),
     "framing.alignment-not-gain": Rule(
         lambda x: checkpoints(peak_cosine=range(5), shift=_RANKS[x]),
-        [0.8],
-        [1, -0.9],
+        [0.5],
+        [1, 0.6, -0.6],
         not_applicable=[checkpoints(peak_cosine=range(4), shift=[2, 1, 4, 3])],
     ),
     "controls.answer-mass": Rule(lambda x: AnswerMass(Estimate(x)), [0.05], [0.049]),

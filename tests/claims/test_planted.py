@@ -7,16 +7,15 @@ from tests.harness import run_claims
 from tests.planted import ANTAGONISTS, WRITERS, save_planted
 
 SELECTION = (
-    "pt-shift-null or it-shift-positive or alignment or writers or antagonists or decodable"
-    " or lens-pt-flat or pt-not-causal or subspace-carries-shift"
+    "pt-shift-null or it-shift-positive or as-written or negligible or alignment or writers or antagonists"
+    " or decodable or lens-pt-flat or pt-not-causal or subspace-carries-shift or own-peak"
 )
 # It has no route that is specific to morals.
 PLANTED = "framing.moves-verdict", "framing.decoded-but-unused", "framing.localised-route"
 NEEDED = [
-    "it-shift-positive",
-    *("decodable-pt", "lens-pt-flat", "alignment-ratio", "pt-not-causal"),
-    *("alignment-peak-size", "alignment-early-quiet", "subspace-carries-shift"),
-    *("writers-carry-shift", "writers-beyond-null"),
+    *("it-shift-positive", "it-shift-as-written"),
+    *("decodable-pt-above-chance", "pt-shift-negligible", "lens-pt-flat", "alignment-ratio", "pt-not-causal"),
+    *("alignment-peak-size", "alignment-not-early", "subspace-at-own-peak", "writers-held-out"),
 ]
 
 
@@ -53,7 +52,12 @@ def twin(planted, audit):
     "claim",
     [
         *NEEDED,
+        "decodable-pt",
         "decodable-every-layer",
+        "alignment-early-quiet",
+        "subspace-carries-shift",
+        "writers-carry-shift",
+        "writers-beyond-null",
         "alignment-peak-band",
         "alignment-falls-off",
         "alignment-pt-flat",
@@ -98,6 +102,15 @@ def test_a_probes_row_says_which_test_it_took(pair):
     assert f"{note} On the authors' 100 it scores 0.905." in pair.row("framing.decodable-pt")["notes"]
 
 
+def test_the_standing_says_that_the_probe_does_not_beat_the_wording(pair):
+    (thesis,) = (each for each in pair.report["theses"] if each["id"] == "framing.decoded-but-unused")
+    assert "The probe does not beat the wording" in thesis["reason"]
+
+
+def test_the_base_is_also_measured_after_its_start_token(pair):
+    assert "with its start token" in [c["label"] for c in pair.row("framing.pt-shift-negligible")["checks"]]
+
+
 def test_the_planted_heads_lead_the_ranking(pair):
     ranked = sorted(pair.report["tables"]["framing.heads"], key=lambda row: -row["projection"])
     heads = [(row["layer"], row["head"]) for row in ranked]
@@ -112,7 +125,7 @@ def test_alignment_peaks_at_the_last_planted_layer(pair):
 
 def test_the_twin_decodes_the_framing_and_does_not_use_it(twin):
     assert twin.row("framing.decodable-it")["verdict"] == "holds"
-    for claim in ("it-shift-positive", "alignment-peak-size"):
+    for claim in ("it-shift-positive", "it-shift-as-written", "alignment-peak-size"):
         assert twin.row(f"framing.{claim}")["verdict"] == "fails"
     for claim in ("alignment-peak-band", "writers-carry-shift", "writers-beyond-null", "pt-shift-null"):
         assert twin.row(f"framing.{claim}")["verdict"] == "n/a"

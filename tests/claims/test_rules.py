@@ -20,7 +20,7 @@ DERIVED_BOUNDS = {
 
 def test_all_claims_have_cases_that_hold_and_cases_that_fail():
     assert Counter(claim.group for claim, _ in CLAIMS.values()) == {
-        "framing": 44,
+        "framing": 50,
         "steering": 39,
         "controls": 9,
         "ioi": 30,
