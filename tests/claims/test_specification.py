@@ -26,12 +26,26 @@ ADDED = {
     "framing.shift-rises-without-perpetrators": ("audited", {"a shift"}),
     "framing.patch-attention-symmetric": ("audited", {"a shift"}),
     "framing.readout-positive": ("audited", {"a real peak"}),
+    "framing.it-shift-as-written": ("audited", set()),
+    "framing.decodable-pt-above-chance": ("base", set()),
+    "framing.pt-shift-negligible": ("pair", {"a shift"}),
+    "framing.alignment-not-early": ("audited", {"a real peak"}),
+    "framing.subspace-at-own-peak": ("audited", {"a shift", "a real peak"}),
+    "framing.writers-held-out": ("audited", {"a shift"}),
     "steering.best-layers-early": ("each", {"vectors steer"}),
     "steering.cosine-uninformative-within-tasks": ("each", {"vectors steer"}),
     "steering.strong-vectors-incoherent": ("each", {"vectors steer"}),
     "steering.patch-peaks-at-steering": ("all", {"vectors steer"}),
     "steering.some-cell-unread": ("all", {"vectors steer", "the lens reads"}),
     "controls.lens-reads": ("each", set()),
+}
+# Where a thesis has claims of its own in place of replications.
+FRAMING_NEEDS = {
+    "framing.moves-verdict": "it-shift-positive it-shift-as-written",
+    "framing.decoded-but-unused": "decodable-pt-above-chance pt-shift-negligible lens-pt-flat "
+    "alignment-ratio pt-not-causal",
+    "framing.localised-route": "alignment-peak-size alignment-not-early subspace-at-own-peak "
+    "writers-held-out",
 }
 
 
@@ -101,6 +115,8 @@ def test_the_eight_theses_have_the_needs_and_gates_of_the_specification(shared, 
         controls = fnmatch.filter(scopes, "controls.steering-*") if "three steering controls" in needs else []
         specified[name] = needed + controls, set(filter(None, gates.split(", ")))
     assert len(specified) == 8
+    for name, needs in FRAMING_NEEDS.items():
+        specified[name] = [f"framing.{claim}" for claim in needs.split()], specified[name][1]
     title = ["steering.some-cell-unread"], {"vectors steer", "the lens reads"}
     specified["steering.steerable-not-decodable"] = title
     assert {name: (list(thesis.needs), gates_of(thesis)) for name, thesis in THESES.items()} == specified
