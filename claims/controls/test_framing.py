@@ -35,12 +35,14 @@ def test_probe_beats_the_wording(surface: Surface, permuted_probe: PermutedProbe
 @claim(
     "controls.alignment-beats-permutation",
     rule="p < 0.05 for peak ρ, against the peak with framings swapped at random, and with random directions",
-    revision=2,
+    revision=3,
 )
 def test_alignment_beats_chance(permuted_alignment: PermutedAlignment, expect: Expect) -> None:
     """The cosine ρ of the framing and judgment directions peaks higher than chance would have it."""
-    significant(expect, permuted_alignment.p)
-    significant(expect, permuted_alignment.direction_p, "p against random directions")
+    swapped, random = permuted_alignment.p, permuted_alignment.direction_p
+    expect.note(f"p is {swapped:.2g} against swapped pairs, and {random:.2g} against random directions.")
+    significant(expect, swapped)
+    significant(expect, random)
 
 
 @claim(

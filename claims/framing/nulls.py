@@ -6,9 +6,7 @@ from mechkit import Estimate, Expect, Undefined
 from mechkit.types import Quantity
 
 
-def significant(
-    expect: Expect, p: float | Undefined | None, label: str | None = None, *, of: Quantity | None = None
-) -> None:
+def significant(expect: Expect, p: float | Undefined | None, *, of: Quantity | None = None) -> None:
     """p < 0.05. With the interval `of` its statistic, every miss is marginal; else only a near one.
 
     `p` is None for printed figures, which are not held to it.
@@ -17,4 +15,4 @@ def significant(
         expect(p)
     elif p is not None:
         tested = dataclasses.replace(of, p=p) if isinstance(of, Estimate) else Estimate(p, p=p)
-        expect(tested, label, null=None).p_below(0.05)
+        expect(tested, null=None).p_below(0.05)

@@ -83,7 +83,7 @@ def test_every_layer_encodes_the_framing(
     lowest = min(probe, base_probe, key=lambda each: each.lowest).lowest_estimate
     expect(lowest, null=CHANCE).at_least(0.80)
     significant(expect, permuted_probe.peak_p, of=lowest)
-    significant(expect, base_permuted_probe.peak_p, "the base's p")
+    significant(expect, base_permuted_probe.peak_p, of=base_probe.peak)
 
 
 @claim(
