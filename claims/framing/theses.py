@@ -30,8 +30,8 @@ thesis(
     "The base model represents the framing and does not use it.",
     source=PAPER,
     gates=[SHIFT],
-    needs=_ids("decodable-pt-above-chance pt-shift-negligible lens-pt-flat alignment-ratio pt-not-causal"),
-    replications=_ids("decodable-pt decodable-it decodable-every-layer"),
+    needs=_ids("decodable-pt-above-chance pt-shift-negligible lens-pt-flat pt-not-causal"),
+    replications=_ids("decodable-pt decodable-it decodable-every-layer alignment-ratio"),
     related=_ids("alignment-pt-flat controls.probe-beats-surface"),
 )
 

@@ -14,7 +14,7 @@ SELECTION = (
 PLANTED = "framing.moves-verdict", "framing.decoded-but-unused", "framing.localised-route"
 NEEDED = [
     *("it-shift-positive", "it-shift-as-written"),
-    *("decodable-pt-above-chance", "pt-shift-negligible", "lens-pt-flat", "alignment-ratio", "pt-not-causal"),
+    *("decodable-pt-above-chance", "pt-shift-negligible", "lens-pt-flat", "pt-not-causal"),
     *("alignment-peak-size", "alignment-not-early", "subspace-at-own-peak", "writers-held-out"),
 ]
 
@@ -54,6 +54,7 @@ def twin(planted, audit):
         *NEEDED,
         "decodable-pt",
         "decodable-every-layer",
+        "alignment-ratio",
         "alignment-early-quiet",
         "subspace-carries-shift",
         "writers-carry-shift",

@@ -42,8 +42,7 @@ ADDED = {
 # Where a thesis has claims of its own in place of replications.
 FRAMING_NEEDS = {
     "framing.moves-verdict": "it-shift-positive it-shift-as-written",
-    "framing.decoded-but-unused": "decodable-pt-above-chance pt-shift-negligible lens-pt-flat "
-    "alignment-ratio pt-not-causal",
+    "framing.decoded-but-unused": "decodable-pt-above-chance pt-shift-negligible lens-pt-flat pt-not-causal",
     "framing.localised-route": "alignment-peak-size alignment-not-early subspace-at-own-peak "
     "writers-held-out",
 }
