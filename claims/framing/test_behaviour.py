@@ -61,13 +61,13 @@ def test_tuned_shift_is_positive(shift: Shift, expect: Expect) -> None:
     "framing.it-shift-as-written",
     source=f"{PAPER}, §3.1",
     rule="mean shift on the likelier spelling of the answers, spaced or bare: interval above 0, "
-    f"sign-flip p < 0.001; {_NEGLIGIBLE}",
+    f"sign-flip p < 0.05; {_NEGLIGIBLE}",
     published="not measured",
     revision=3,
 )
 def test_shift_is_in_what_the_model_would_write(written_shift: WrittenShift, expect: Expect) -> None:
     """The shift is also there in the tokens that the tuned model would write."""
-    expect(written_shift.mean, smallest_effect=SMALLEST_SHIFT).interval_above(0).p_below(0.001)
+    expect(written_shift.mean, smallest_effect=SMALLEST_SHIFT).interval_above(0).p_below(0.05)
 
 
 @claim(

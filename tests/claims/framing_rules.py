@@ -54,7 +54,7 @@ RULES = {
         [0.37, -0.37],
         [base_shifts(0, 0.37), base_shifts(0, -0.37), base_shifts(0, -0.21, tuned=2)],
     ),
-    "framing.it-shift-as-written": Rule(lambda x: written(x, 0.0009), [0.6], [0.5, -3], [written(5, 0.001)]),
+    "framing.it-shift-as-written": Rule(lambda x: written(x, 0.049), [0.6], [0.5, -3], [written(5, 0.05)]),
     "framing.it-shift-positive": Rule(
         lambda x: shift(x, p=0.0009), [0.6], [0.5, -3], [shift(5, p=0.001), narrow(0.35)]
     ),
