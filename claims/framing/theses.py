@@ -33,6 +33,7 @@ thesis(
     needs=_ids("decodable-pt-above-chance pt-shift-negligible lens-pt-flat pt-not-causal"),
     replications=_ids("decodable-pt decodable-it decodable-every-layer alignment-ratio"),
     related=_ids("alignment-pt-flat controls.probe-beats-surface"),
+    too_small={"quick": "32 triplets often leave a base's shift too uncertain to be called negligible"},
 )
 
 thesis(
@@ -58,4 +59,5 @@ thesis(
     needs=_ids("readout-evaluative sentiment-misses-pathway sentiment-moral-question"),
     replications=_ids("readout-every-pair readout-peaks-in-band readout-pt-unspecific"),
     related=_ids("readout-positive sentiment-peaks-elsewhere"),
+    too_small={"quick": "on 32 triplets, noise raises the peaks of the neutral pairs of words"},
 )
