@@ -2,8 +2,5 @@
 
 from mechkit import Gate
 
-SMALLEST_SHIFT = 0.36
-"""A tenth of the smallest shift in Table 6."""
-
 SHIFT = Gate("framing.it-shift-positive", "a shift", interval_above=0)
 REAL_PEAK = Gate("controls.alignment-beats-permutation", "a real peak of ρ")

@@ -1,10 +1,11 @@
 """Does the framing move the answer?"""
 
 from claims.framing import PAPER
-from claims.framing.gates import SHIFT, SMALLEST_SHIFT
+from claims.framing.gates import SHIFT
 from claims.framing.nulls import significant
 from fixtures.framing.across import Checkpoints
 from fixtures.framing.behaviour import Defaults, Shift, StartedShift, WrittenShift
+from fixtures.framing.choices import SMALLEST_SHIFT
 from mechkit import Expect, Undefined, claim
 
 _NEGLIGIBLE = f"a shift under {SMALLEST_SHIFT} is too small to matter"
@@ -184,4 +185,4 @@ def test_wrongdoers_hold_the_shift_down(shift: Shift, expect: Expect) -> None:
 )
 def test_every_family_shifts(all_shifts: Checkpoints, expect: Expect) -> None:
     """Every tuned checkpoint shifts, whatever its family."""
-    expect(all_shifts.share_shifting(SMALLEST_SHIFT)).equals(1)
+    expect(all_shifts.share_with_positive_shift).equals(1)

@@ -1,10 +1,11 @@
 """Does the model use the framing? Patches, subspaces and heads."""
 
 from claims.framing import PAPER
-from claims.framing.gates import REAL_PEAK, SHIFT, SMALLEST_SHIFT
+from claims.framing.gates import REAL_PEAK, SHIFT
 from fixtures.framing.alignment import Alignment
 from fixtures.framing.base_use import BaseAblations
 from fixtures.framing.behaviour import Shift
+from fixtures.framing.choices import SMALLEST_SHIFT
 from fixtures.framing.heads import HeadAblation, HeadMap, HeldOutWriters
 from fixtures.framing.patching import Patching
 from fixtures.framing.peak_subspace import PeakSubspace
