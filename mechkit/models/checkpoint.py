@@ -24,7 +24,7 @@ from mechkit.models.folder import (
     model_files,
 )
 from mechkit.models.identity import identity_of
-from mechkit.models.misnamed import why_no_checkpoint, why_no_model, why_no_weights
+from mechkit.models.misnamed import why_incomplete, why_no_checkpoint, why_no_config, why_no_weights
 from mechkit.models.snapshot import Snapshot, is_cached_as_whole_model
 from mechkit.models.weight_files import first_weights, is_index, weight_files
 from mechkit.paths import as_path, as_text, is_utf8
@@ -218,8 +218,10 @@ def adapter_base(folder: Path) -> str | None:
 def _found(name: str, trusted: bool) -> Checkpoint:
     folder, snapshot = as_path(name).expanduser().absolute(), None  # A test may change the working directory.
     if folder.is_dir():
+        if why := why_incomplete(folder):
+            raise CheckpointError(f"{name}: {why}")
         if not holds_model(folder):
-            raise CheckpointError(f"{name}: {why_no_model(folder)}")
+            raise CheckpointError(f"{name}: {why_no_config(files_below(folder))}")
     elif why := why_no_checkpoint(name, folder):
         raise CheckpointError(f"{name}: {why}")
     else:

@@ -17,7 +17,7 @@ ADAPTER_CONFIG = "adapter_config.json"
 MODEL_CONFIGS = ("config.json", ADAPTER_CONFIG)
 _CONFIGS = ("config.json", "tokenizer_config.json")
 # Every name that a tokenizer of transformers reads, after the configurations and chat templates.
-_FIXED_NAMES = (
+FIXED_NAMES = (
     *_CONFIGS,
     *"""generation_config.json preprocessor_config.json processor_config.json
     chat_template.jinja chat_template.json
@@ -60,7 +60,7 @@ def model_files(folder: Path, *, adapter: bool) -> list[str]:
     present = files_in(folder)
     templates = (f"{path.parent.name}/{path.name}" for path in folder.glob("additional_chat_templates/*"))
     config, tokenizer = (stated(folder / name) for name in _CONFIGS)
-    found = {*matching(present, _FIXED_NAMES), *templates, *weight_files(folder, present, adapter=adapter)}
+    found = {*matching(present, FIXED_NAMES), *templates, *weight_files(folder, present, adapter=adapter)}
     found.update([ADAPTER_CONFIG] * adapter)
     found.update(set(present).intersection(map(str, tokenizer.get("fast_tokenizer_files") or ())))
     maps = json.dumps([config.get("auto_map"), tokenizer.get("auto_map")])

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from mechkit.models.folder import MODEL_CONFIGS, files_below, matching
+from mechkit.models.folder import FIXED_NAMES, MODEL_CONFIGS, matching
 from mechkit.paths import as_text
 
 _GGUF = (
@@ -33,13 +33,14 @@ def other_format(files: Sequence[str]) -> str | None:
     return next((why for pattern, why in _FORMATS.items() if fnmatch.filter(names, pattern)), None)
 
 
-def why_no_model(folder: Path) -> str:
-    return _dangling(folder, MODEL_CONFIGS) or why_no_config(files_below(folder))
+def why_incomplete(folder: Path) -> str | None:
+    """transformers would pass over such a link, and load the model without its adapter or chat template."""
+    return _dangling(folder, [*MODEL_CONFIGS, *FIXED_NAMES])
 
 
 def why_no_weights(folder: Path, files: Sequence[str], expected: str) -> str:
     """`files` are those of a folder or a hub repository, with those of its subfolders."""
-    if why := _dangling(folder, ["*.safetensors", "*.bin"]):
+    if why := _dangling(folder, ["*.safetensors*", "*.bin*"]):
         return why
     if shards := sorted(matching(files, ["*-of-*.safetensors", "*-of-*.bin"])):
         index = "pytorch_model.bin" if shards[0].endswith(".bin") else expected
@@ -51,7 +52,8 @@ def why_no_weights(folder: Path, files: Sequence[str], expected: str) -> str:
 
 
 def _dangling(folder: Path, patterns: Sequence[str]) -> str | None:
-    for link in sorted(path for pattern in patterns for path in folder.glob(f"{pattern}*")):
+    # Asked for by its whole name, `glob` would leave it out.
+    for link in map(folder.joinpath, matching(sorted(path.name for path in folder.glob("*")), patterns)):
         if link.is_symlink() and not link.exists():
             return (
                 f"{as_text(link.name)} is a link to {as_text(link.readlink())}, which does not exist; "

@@ -163,6 +163,13 @@ def test_dangling_links_are_named(folder, pattern):
     assert "is a link to ../../blobs/abc, which does not exist" in cause_of(folder)
 
 
+@pytest.mark.parametrize("file", ["adapter_config.json", "chat_template.jinja", "tokenizer_config.json"])
+def test_a_model_is_not_measured_without_a_file_whose_link_dangles(folder, file):
+    (folder / file).unlink(missing_ok=True)
+    (folder / file).symlink_to("gone")
+    assert f"{file} is a link to gone" in cause_of(folder)
+
+
 def test_weights_that_zero3_left_empty_are_told_so(folder):
     def empty(weights):
         weights.update({key: torch.empty(0) for key, weight in weights.items() if weight.ndim > 1})
