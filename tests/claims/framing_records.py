@@ -110,13 +110,13 @@ def ablation(effect=0.0, null=(1.0, -3.0), removed=0.0, rise=0.0):
     return HeadAblation(SHIFT, runs, Estimate(removed), Estimate(rise), 0)
 
 
-def removals(share, by_random=0.1):
+def removals(share, by_random=0.1, clean=(7, 8, 8, 9)):
     """Of shifts that vary, with one random ablation that removes nothing."""
-    return Sample([[x, x * (1 - share), x, x * (1 - by_random)] for x in (7, 8, 8, 9)])
+    return Sample([[x, x * (1 - share), x, x * (1 - by_random)] for x in clean])
 
 
-def held_out(sigmas=5, share=0.5, by_random=0.1):
-    return HeldOutWriters(removals(share, by_random), -1.0, Estimate(sigmas))
+def held_out(sigmas=5, share=0.5, **others):
+    return HeldOutWriters(removals(share, **others), -1.0, Estimate(sigmas))
 
 
 def peak_subspace(share, by_random=0.1, by_layer=()):

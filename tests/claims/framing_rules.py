@@ -166,7 +166,11 @@ RULES = {
     ),
     "framing.writers-carry-shift": Rule(lambda x: ablation(removed=x), [0.4], [0.39]),
     "framing.writers-held-out": Rule(
-        lambda x: held_out(share=x), [0.4], [0.39], [held_out(share=0.5, by_random=0.5)]
+        lambda x: held_out(share=x),
+        [0.4],
+        [0.39],
+        [held_out(share=0.5, by_random=0.5)],
+        [held_out(clean=(-3, 1, 2, 4))],
     ),
     "framing.writers-beyond-null": Rule(
         lambda x: (ablation(-1 - 2 * x), held_out()),
