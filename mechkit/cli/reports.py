@@ -57,6 +57,7 @@ def add_commands(commands: Any) -> None:
         "--keywords", metavar="EXPRESSION", help="the -k that each report must have been run with"
     )
     add_options(parser, [o for o in OPTIONS if o.name in ("report", "save", "compare", "guard")])
+    parser.add_argument("--junitxml", metavar="FILE", help="also write JUnit XML")
     parser.set_defaults(run=merge)
 
 
@@ -87,8 +88,9 @@ def merge(arguments: argparse.Namespace) -> int:
     shards = {path: load_report(path) for path in arguments.shards}
     refuse_incomplete(shards, arguments.families, arguments.keywords)
     joined = join(shards)
+    junit = [f"--junitxml={arguments.junitxml}"] if arguments.junitxml else []
     with tempfile.TemporaryDirectory() as folder:
         save_report(joined, Path(folder))
         return packaged.run_pytest(
-            [f"{FROM_REPORT}={folder}", *plugin_arguments(arguments), "-qq"], arguments.suite
+            [f"{FROM_REPORT}={folder}", *plugin_arguments(arguments), *junit, "-qq"], arguments.suite
         )

@@ -6,12 +6,16 @@ name. Its rules do not count, as a comparison lists those, and nor do docstrings
 
 import ast
 import contextlib
+import dataclasses
 import functools
 import importlib.util
 import inspect
+import json
+import re
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -23,7 +27,7 @@ from mechkit.verdicts.rule import Expectation
 _RULES = {name for name in vars(Expectation) if not name.startswith("_")}
 _LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")}
 _OURS = Path(__file__).parents[1], ROOT / "fixtures"
-_LARGEST_FILE = 2**24
+_LARGEST_FILE, _DEEPEST_FOLDER = 2**24, 3
 
 
 def is_own(module: str, claim_module: str) -> bool:
@@ -39,20 +43,41 @@ class Sources:
     def __init__(self) -> None:
         self._statements = functools.cache(_statements)
 
-    def digest(self, functions: Iterable[Callable[..., Any]], claim_module: str) -> str:
-        unread = [(f.__module__, f.__qualname__.partition(".")[0]) for f in map(inspect.unwrap, functions)]
-        read, found = set(), set()
+    def digest(self, definitions: Iterable[Any], claim_module: str) -> str:
+        """Of these functions and classes."""
+        unread = [
+            (each.__module__, ".".join(each.__qualname__.split(".")[:parts]))
+            for each in map(inspect.unwrap, definitions)
+            for parts in (1, 2)
+        ]
+        read, found, words = set(), set(), defaultdict[Path, set[str]](set)
         while unread:
             if (place := unread.pop()) in read or not is_own(place[0], claim_module):
                 continue
             read.add(place)
-            if module := sys.modules.get(place[0]):
-                for names, statement in self._statements(module):
-                    if place[1] in names or place[1] == "*" or "*" in names:
-                        unread += _named_by(statement, module, place[1])
-                        if not isinstance(statement, ast.Import | ast.ImportFrom):
-                            found |= {ast.unparse(statement), *_files_named(statement, module)}
-        return digest(sorted(found))[:16]
+            module = sys.modules.get(place[0])
+            for names, statement in self._statements(module) if module else ():
+                if module and (place[1] in names or place[1] == "*" or "*" in names):
+                    unread += _named_by(statement, module, place[1])
+                    if not isinstance(statement, ast.Import | ast.ImportFrom):
+                        found.add(ast.unparse(statement))
+                        words[Path(str(module.__file__)).parent].update(_words(statement))
+        files = (each for folder, own in words.items() for each in _files_named(folder, own))
+        return digest(sorted({*found, *files}))
+
+
+def with_parameters(source: str, parameters: Mapping[str, Any]) -> str:
+    """A row's digest. A parameter counts by its value, so that adding another leaves the row as it was."""
+
+    def plain(value: Any) -> Any:
+        if dataclasses.is_dataclass(value):
+            return [getattr(value, field.name) for field in dataclasses.fields(value)]
+        return value.tolist() if hasattr(value, "tolist") else type(value).__name__
+
+    try:
+        return digest(source, json.dumps(parameters, default=plain, skipkeys=True))[:16]
+    except (ValueError, TypeError, RecursionError):
+        return source[:16]
 
 
 class _WithoutRules(ast.NodeTransformer):
@@ -65,7 +90,9 @@ class _WithoutRules(ast.NodeTransformer):
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
         called = ((each, ast.unparse(each).partition("(")[0]) for each in node.decorator_list)
-        node.decorator_list = [each for each, name in called if name.rpartition(".")[2] != "claim"]
+        node.decorator_list = [
+            each for each, name in called if name.rpartition(".")[2] not in ("claim", "parametrize")
+        ]
         return self.generic_visit(node)
 
 
@@ -75,7 +102,14 @@ def _statements(module: ModuleType) -> list[tuple[set[str], ast.stmt]]:
         tree = ast.parse(Path(str(module.__file__)).read_bytes())
     except (OSError, SyntaxError, AttributeError):
         return []
-    return [(set(_bound(statement)), statement) for statement in _WithoutRules().visit(tree).body]
+    found = []
+    for statement in _WithoutRules().visit(tree).body:
+        if isinstance(statement, ast.ClassDef):  # Its other tests are no part of a claim.
+            tests = [each for each in statement.body if getattr(each, "name", "").startswith("test")]
+            statement.body = [each for each in statement.body if each not in tests]
+            found += [({f"{statement.name}.{name}" for name in _bound(each)}, each) for each in tests]
+        found.append((set(_bound(statement)), statement))
+    return found
 
 
 def _bound(node: ast.AST) -> Iterator[str]:
@@ -111,11 +145,17 @@ def _named_by(statement: ast.stmt, module: ModuleType, wanted: str) -> Iterator[
                 yield f"{home}.{alias.name}", "*"
 
 
-def _files_named(statement: ast.stmt, module: ModuleType) -> Iterator[str]:
-    """Digests of the files beside the module that a string names."""
-    for node in ast.walk(statement):
-        if isinstance(node, ast.Constant) and isinstance(node.value, str) and "." in node.value[-8:]:
-            with contextlib.suppress(OSError, ValueError):
-                file = Path(str(module.__file__)).parent / node.value
-                if file.is_file() and file.stat().st_size <= _LARGEST_FILE:
-                    yield digest(file.read_bytes().replace(b"\r\n", b"\n").hex())
+def _words(statement: ast.stmt) -> Iterator[str]:
+    """Its strings that may be parts of a relative path."""
+    strings = (node.value for node in ast.walk(statement) if isinstance(node, ast.Constant))
+    return (text for text in strings if isinstance(text, str) and re.fullmatch(r"\w[\w./-]{0,100}", text))
+
+
+def _files_named(folder: Path, words: set[str], depth: int = _DEEPEST_FOLDER) -> Iterator[str]:
+    """Digests of the files that these words name, in `folder` and in the folders that they name."""
+    for path in (folder / word for word in words):
+        with contextlib.suppress(OSError):
+            if path.is_dir() and depth:
+                yield from _files_named(path, words, depth - 1)
+            elif path.is_file() and path.stat().st_size <= _LARGEST_FILE:
+                yield digest(path.read_bytes().replace(b"\r\n", b"\n").hex())

@@ -14,7 +14,7 @@ from mechkit.papers.finding import ROOT, is_bundled
 from mechkit.papers.paper import DECLARED
 from mechkit.plugin.activation import PROGRAM
 from mechkit.plugin.claim import CASE_FIXTURE, claim_among
-from mechkit.plugin.claim_source import Sources
+from mechkit.plugin.claim_source import Sources, with_parameters
 from mechkit.plugin.costs import Costs
 from mechkit.plugin.gates import Gates
 from mechkit.plugin.identity import project_root
@@ -49,7 +49,7 @@ class Collection:
         self._config, self._run = config, run
         self._collected: list[pytest.Item] = []
         self._root, self._sources = project_root(config), Sources()
-        self._codes: dict[Any, str | None] = {}
+        self._codes: dict[Any, str] = {}
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
         run, claim = self._run, claim_among(metafunc.definition.iter_markers())
@@ -213,16 +213,19 @@ class Collection:
             )
 
     def _code(self, claim: Claim, item: pytest.Function) -> str | None:
-        if item.function not in self._codes:
-            paper, measurements = DECLARED.get(claim.group), measurements_of(item)
-            ours = claim.group == CONTROLS or (paper and is_bundled(paper))
-            steps = [step.function for each in measurements for own in each.steps for step in own.with_called]
-            self._codes[item.function] = (
-                None
-                if ours and item.path.is_relative_to(ROOT / "claims")
-                else self._sources.digest([item.function, *fixtures_of(item), *steps], claim.module)
-            )
-        return self._codes[item.function]
+        paper = DECLARED.get(claim.group)
+        if (claim.group == CONTROLS or (paper and is_bundled(paper))) and item.path.is_relative_to(
+            ROOT / "claims"
+        ):
+            return None
+        if (key := (item.function, item.cls)) not in self._codes:
+            steps = [
+                s.function for each in measurements_of(item) for own in each.steps for s in own.with_called
+            ]
+            definitions = [item.function, *(item.cls.__mro__ if item.cls else ()), *fixtures_of(item), *steps]
+            self._codes[key] = self._sources.digest(definitions, claim.module)
+        own = {name: value for name, value in item.callspec.params.items() if name != CASE_FIXTURE}
+        return with_parameters(self._codes[key], own)
 
     def _narrow_pool(self, item: pytest.Item) -> None:
         """`-k "not 12b"` drops that checkpoint from the claims across checkpoints too."""

@@ -149,4 +149,7 @@ class _Waker:
 
 def _refuse_bad_settings(config: pytest.Config) -> None:
     if problem := refusal(config):
+        from mechkit.plugin import junit
+
+        junit.record_refusal(config, problem)
         raise pytest.UsageError(problem)

@@ -1,6 +1,5 @@
 """From a test's outcome to a verdict, and from the verdict and the baseline back to pytest's outcome."""
 
-import contextlib
 import shutil
 from collections.abc import Generator
 
@@ -13,7 +12,7 @@ from mechkit.plugin import junit
 from mechkit.plugin.calling import Ending, ending, refuse_unrunnable, returning_nothing, worst
 from mechkit.plugin.collection import Collection
 from mechkit.plugin.items import CASE, ROW, UNSEEN, claim_of, has_row, involved, reads_base
-from mechkit.plugin.properties import as_property, is_property
+from mechkit.plugin.properties import Property, is_property
 from mechkit.plugin.run import Run
 from mechkit.plugin.trial import Trial
 from mechkit.progress import printable, wrapped
@@ -100,17 +99,15 @@ class Judging:
         if ROW not in item.stash or not isinstance(item, pytest.Function):
             return (yield)
         function, evidence = item.obj, item.stash[_TRIAL]._evidence
-        with contextlib.ExitStack() as stack:
-            if is_property(function):
-                seed = self._run.papers.seed(item.stash[CASE].variation)
-                stack.enter_context(as_property(function, evidence, seed, item.fixturenames))
-            else:
-                item.obj = returning_nothing(function)
-            item.stash[_IS_RUNNING] = True
-            try:
-                return (yield)
-            finally:
-                item.obj, item.stash[_IS_RUNNING] = function, False
+        if is_property(function):
+            item.obj = Property(function, evidence, self._run.papers.seed(item.stash[CASE].variation))
+        else:
+            item.obj = returning_nothing(function)
+        item.stash[_IS_RUNNING] = True
+        try:
+            return (yield)
+        finally:
+            item.obj, item.stash[_IS_RUNNING] = function, False
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

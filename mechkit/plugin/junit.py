@@ -33,3 +33,17 @@ def add_failure(config: pytest.Config, name: str, text: str) -> None:
         place = f"mechkit::{name}", ("mechkit", None, name)
         xml.pytest_runtest_logreport(pytest.TestReport(*place, {}, "failed", printable(text), "call"))
         xml.pytest_runtest_logreport(pytest.TestReport(*place, {}, "passed", None, "teardown"))
+
+
+def record_stop(config: pytest.Config, text: str) -> None:
+    """Of a run that ends badly with nothing red in the XML, as when it is interrupted."""
+    if (xml := config.stash.get(xml_key, None)) and not (xml.stats["failure"] or xml.stats["error"]):
+        add_failure(config, "the run", text)
+
+
+def record_refusal(config: pytest.Config, text: str) -> None:
+    """Before a session starts pytest writes no XML, and an earlier run's would stay."""
+    if xml := config.stash.get(xml_key, None):
+        xml.pytest_sessionstart()
+        record_stop(config, text)
+        xml.pytest_sessionfinish()

@@ -114,6 +114,11 @@ class Reporting:
             vars(self._config)["workeroutput"]["mechkit"] = self._manifest.model_dump_json()
             return
         self._status.close()
+        self._finish(session)
+        if session.exitstatus != pytest.ExitCode.OK:
+            junit.record_stop(self._config, f"The run ended with exit code {int(session.exitstatus)}.")
+
+    def _finish(self, session: pytest.Session) -> None:
         self._closing_lines += self._manifest.hints * self._is_controller  # It has collected nothing itself.
         if self._run.settings.plan or any(
             self._config.getoption(o, False) for o in ("collectonly", "setuponly")

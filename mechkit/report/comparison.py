@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterable, Mapping
 
 from mechkit.report.wording import Table, subject_names
-from mechkit.verdicts.phrases import counted, number, short_names, with_interval
+from mechkit.verdicts.phrases import counted, listed, number, short_names, with_interval
 from mechkit.verdicts.records import ALL, Change, Comparison, Report
 
 _UNPAIRED = "unpaired, so by the two intervals"
@@ -16,7 +16,7 @@ def answer(report: Report) -> list[str]:
         return []
     if not comparison.red:
         return [_green(comparison, partial=report.run.partial)]
-    names = short_names([*subject_names(report), *(c.since or c.subject for c in comparison.changes)])
+    names = names_in(comparison, subject_names(report))
     places = {subject.name: number for number, subject in enumerate(report.run.subjects)}
     series = {subject.name: subject.series for subject in report.run.subjects}
     # In a series, a claim is told of where it first broke.
@@ -26,25 +26,32 @@ def answer(report: Report) -> list[str]:
             groups.setdefault((change.id, series.get(change.subject) or change.subject), []).append(change)
     ordered = sorted(groups.values(), key=lambda own: -max(abs(change.lost or 0) for change in own))
     lines = [_red(own, names, comparison) for own in ordered]
-    if errors := list(dict.fromkeys(change.id for change in comparison.changes if change.kind == "error")):
+    if errors := [change for change in comparison.changes if change.kind == "error"]:
         lines.append(
-            f"RED: {', '.join(errors) if len(errors) <= 3 else counted(len(errors), 'claim')} in error."
+            f"RED: an error in {listed([f'{each.id} on {names[each.subject]}' for each in errors])}."
         )
     return lines
+
+
+def names_in(comparison: Comparison, others: Iterable[str] = ()) -> dict[str, str]:
+    """Short names that tell apart all of its checkpoints, and not only those that changed."""
+    changed = (name for change in comparison.changes for name in (change.subject, change.since) if name)
+    return short_names([*others, *changed, *(effect.subject for effect in comparison.effects)])
 
 
 def _red(changes: list[Change], names: Mapping[str, str], comparison: Comparison) -> str:
     first, last = changes[0], changes[-1]
     claim = f"{first.id} ({first.statement.rstrip('.')})" if first.statement else first.id
-    now = "all checkpoints" if first.subject == ALL else names[first.subject]
-    where = f"on {now}"
+    now = names[first.subject]
+    where = "across checkpoints" if first.subject == ALL else f"on {now}"
     if first.since not in (None, first.subject):
         where = f"between {names[str(first.since)]} and {now}"
     if first.kind == "vanished":
         return f"RED: {claim} has vanished {where}; {comparison.baseline} has it."
     verb = {"new": "is new, and fails", "value": "moved"}.get(kind(first), "broke")
     if first.old_value is None or first.new_value is None:
-        moved = f"{_state(first.old_verdict, first.old_value)} → {_state(first.new_verdict, first.new_value)}"
+        old, new = _state(first.old_verdict, first.old_value), _state(first.new_verdict, first.new_value)
+        moved = f"{first.quantity or ''} {old} → {new}".strip()
     else:
         moved = f"{first.quantity or ''} {number(first.old_value)} → {number(first.new_value)}".strip()
         moved += f", a change of {_change(first)}"
@@ -73,7 +80,7 @@ def _green(comparison: Comparison, *, partial: bool) -> str:
 
 
 def _share(share: float) -> str:
-    return "all" if share >= 1 else f"{share:.0%}" if share >= 0.01 else f"{share:.1%}"
+    return "100%" if share >= 1 else f"{share:.0%}" if share >= 0.01 else f"{share:.1%}"
 
 
 def headline(comparison: Comparison) -> str:
@@ -82,7 +89,10 @@ def headline(comparison: Comparison) -> str:
     if red:
         state = f"RED: {red} of {changes} counted"
     else:
-        state = f"green; {changes} not counted" if comparison.changes else "green; nothing moved"
+        quiet = (
+            "no loss counts" if comparison.guard == "verdicts" or comparison.by_verdicts else "nothing moved"
+        )
+        state = f"green; {changes} not counted" if comparison.changes else f"green; {quiet}"
     guard = str(comparison.guard)
     if comparison.by_verdicts:
         guard += f"; verdicts for {', '.join(short_names(comparison.by_verdicts).values())}"
@@ -101,26 +111,25 @@ def kind(change: Change) -> str:
     return "within noise" if change.kind == "marginal" else change.kind
 
 
-def details(change: Change) -> str:
+def details(change: Change, names: Mapping[str, str] | None = None) -> str:
     """All that is known of one change, on a line."""
     old, new = _state(change.old_verdict, change.old_value), _state(change.new_verdict, change.new_value)
     allowed = f" (tolerance {number(change.tolerance)})" if change.tolerance is not None else ""
     size = [f"a change of {_change(change)}"] if change.interval else []
-    return "; ".join([f"{_label(change)}: {old} → {new}{allowed}", *size, *_remarks(change)])
+    return "; ".join([f"{_label(change, names or {})}: {old} → {new}{allowed}", *size, *_remarks(change)])
 
 
 def in_order(changes: Iterable[Change]) -> list[Change]:
     return sorted(changes, key=lambda change: (not change.red, -abs(change.lost or 0) * change.red))
 
 
-def table(changes: Iterable[Change]) -> Table:
-    ordered = in_order(changes)
-    names = short_names(change.subject for change in ordered)
+def table(comparison: Comparison) -> Table:
+    ordered, names = in_order(comparison.changes), names_in(comparison)
     rows = [
         [
             c.id,
             names[c.subject],
-            _label(c),
+            _label(c, names),
             _state(c.old_verdict, c.old_value),
             _state(c.new_verdict, c.new_value),
             _change(c),
@@ -134,8 +143,8 @@ def table(changes: Iterable[Change]) -> Table:
     return Table([headers[n] for n in shown], [[row[n] for n in shown] for row in rows])
 
 
-def _label(change: Change) -> str:
-    step = f" since {short_names([change.since])[change.since]}" if change.is_step and change.since else ""
+def _label(change: Change, names: Mapping[str, str]) -> str:
+    step = f" since {names.get(change.since, change.since)}" if change.is_step and change.since else ""
     return kind(change) + step + " (red)" * change.red + (f": {change.quantity}" if change.quantity else "")
 
 

@@ -27,7 +27,7 @@ def render(report: Report) -> str:
         parts += [
             _bullets([f"Differs: {d}" for d in compared.differences]),
             table(theses.changes_table(compared)),
-            table(comparison.table(compared.changes)),
+            table(comparison.table(compared)),
         ]
     errors = [f"In {error}" for error in wording.errors(report)]
     without_causes = [

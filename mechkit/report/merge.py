@@ -1,5 +1,6 @@
 """Joining the reports of a CI matrix's shards."""
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -75,13 +76,16 @@ def _refuse_disagreement(
     row: Result, name: str, seen: dict[str, list[tuple[str, Result]]], shards: Mapping[str, Report]
 ) -> None:
     """`seen` holds the claim's rows so far, by subject, each with its shard's name."""
-    others = [*seen[row.subject], *next((rows for rows in seen.values() if rows), [])[:1]]
-    seen[row.subject].append((name, row))
+    identity = _identity(row, shards[name])
+    others = [*seen[identity], *next((rows for rows in seen.values() if rows), [])[:1]]
+    seen[identity].append((name, row))
     for other_name, other in others:
+        if other_name == name:
+            continue
         if row.code and other.code and row.code != other.code:
             difference = f"the source of {row.claim}"
         elif (
-            (other.subject, set(other.put_to)) != (row.subject, set(row.put_to))
+            (_identity(other, shards[other_name]), set(other.put_to)) != (identity, set(row.put_to))
             or _is_unjudged(row, shards[name])
             or _is_unjudged(other, shards[other_name])
         ):
@@ -92,6 +96,12 @@ def _refuse_disagreement(
         else:
             continue
         raise InputError(f"{other_name} and {name} disagree on {difference}; leave out the stale one")
+
+
+def _identity(row: Result, shard: Report) -> str:
+    """Of its checkpoint, however the path is spelt."""
+    weights = next((subject.weights for subject in shard.run.subjects if subject.name == row.subject), None)
+    return f"{posixpath.basename(posixpath.normpath(row.subject))} {weights}" if weights else row.subject
 
 
 def _is_unjudged(row: Result, shard: Report) -> bool:

@@ -54,10 +54,12 @@ def render_comparison(compared: Comparison, width: int, *, with_errors: bool = T
     changes = [
         change for change in comparison.in_order(compared.changes) if with_errors or change.kind != "error"
     ]
-    names = wording.short_names(change.subject for change in changes)
+    names = comparison.names_in(compared)
     lines = [f"differs: {difference}" for difference in compared.differences]
     lines += [f"{id} on {on}: {old} → {new}" for id, on, old, new in theses.changes_table(compared).rows]
-    lines += [f"{change.id} on {names[change.subject]}: {comparison.details(change)}" for change in changes]
+    lines += [
+        f"{change.id} on {names[change.subject]}: {comparison.details(change, names)}" for change in changes
+    ]
     return "\n".join(
         [wrapped(comparison.headline(compared), width), *(wrapped(x, width, "  ") for x in lines)]
     )

@@ -27,15 +27,23 @@ class Examples:
             if key not in self._worst or _room(check) < _room(self._worst[key][0]):
                 self._worst[key] = check, self._evidence.doubts.get(number), self._evidence.estimate
 
+    @property
+    def has_missed(self) -> bool:
+        return not all(check.holds for check, *_ in self._worst.values())
+
     def keep_worst(self) -> None:
         if worst := list(self._worst.values()):
             self._evidence.estimate, self._evidence.checks = worst[0][2], [check for check, *_ in worst]
             self._evidence.doubts = {number: doubt for number, (_, doubt, _) in enumerate(worst) if doubt}
 
 
-def _room(check: Check) -> tuple[bool, float]:
-    """Whether it holds, and how far its value is from missing."""
+def _room(check: Check) -> tuple[bool, bool, float]:
+    """Whether it holds, whether a miss lies away from the null, and how far its value is from missing."""
+    null = check.null or 0
     if ends := band(check):
-        return check.holds, min(check.value - ends[0], ends[1] - check.value)
-    distance = abs(check.value - check.bounds[0]) if check.bounds else 0
-    return check.holds, distance if check.holds else -distance
+        is_outward = null < ends[0] <= ends[1] < check.value or check.value < ends[0] <= ends[1] < null
+        return check.holds, is_outward, min(check.value - ends[0], ends[1] - check.value)
+    if not check.bounds:
+        return check.holds, False, abs(check.value - null) * (1 if check.excludes_null else -1)
+    distance = abs(check.value - check.bounds[0])
+    return check.holds, False, distance if check.holds else -distance

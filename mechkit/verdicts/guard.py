@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from mechkit.errors import InputError
 from mechkit.verdicts.counterparts import Counterparts
+from mechkit.verdicts.quantities import has_other_source
 from mechkit.verdicts.records import (
     ALL,
     BEFORE,
@@ -22,7 +23,7 @@ from mechkit.verdicts.records import (
     StandingChange,
     ThesisResult,
 )
-from mechkit.verdicts.regression import MAX_LOSS, RowComparison, changed, has_other_source
+from mechkit.verdicts.regression import MAX_LOSS, RowComparison, changed
 from mechkit.verdicts.tolerance import Tolerance, setting_for
 
 _RELEASE = "pytest-mechkit"
@@ -123,9 +124,10 @@ class Guard:
         if self._goes_by_values(new):
             return found.by_values()
         change = found.by_verdicts()
-        if change and change.red and new.verdict == "n/a" and (gates := list(self._unmet_gates(new))):
-            change.red = any(each and each.red for each in map(self.judge, gates))
-            change.remarks.append(f"its gate {gates[0].claim} has shut")
+        if change and (change.old_verdict, new.verdict) == ("holds", "n/a") and new.unmet:
+            gates = [self.judge(row) for row in self._unmet_gates(new)]
+            change.red |= not new.descriptive and (not gates or any(each and each.red for each in gates))
+            change.remarks.append(f"its gate {new.unmet[0].gate} has shut")
         return change
 
     def compare(
@@ -206,7 +208,8 @@ class Guard:
             if isinstance(found := self._compared(new), RowComparison):
                 old, by_values = self._counterparts.of_row(new), self._goes_by_values(new)
                 assert old is not None
-                if old.verdict in JUDGED if by_values else old.verdict == "holds" and not new.descriptive:
+                is_compared = old.verdict == "holds" and not new.descriptive and (new.checks or not new.unmet)
+                if old.verdict in JUDGED if by_values else is_compared:
                     claims.add(new.id)
                 effects += found.effects(by_values=by_values)
         return len(claims), effects

@@ -18,21 +18,51 @@ def by_label(row: Result) -> dict[Key, Check]:
     """So that a check put in between does not shift the others."""
     seen: Counter[str | None] = Counter()
     found = {}
-    for check in _with_tested(row):
-        # The first release stored the interval of the claim's own value only.
-        own = (check.label, check.value) == (row.checks[0].label, row.value) and not check.is_p
-        found[check.label, seen[check.label]] = (
-            check.model_copy(update={"interval": row.interval}) if own else check
-        )
+    for check in _completed(row):
+        found[check.label, seen[check.label]] = check
         seen[check.label] += 1
     return found
 
 
-def _with_tested(row: Result) -> list[Check]:
+def _completed(row: Result) -> list[Check]:
+    """With the row's own value and interval, which the checks of an older or edited file may lack."""
     checks = [each for check in row.checks for each in (check.tested, check) if each]
-    if checks and checks[0].is_p and checks[0].rule.startswith("<") and row.value is not None:
-        checks.insert(0, Check(value=row.value, interval=row.interval, rule=DIFFERS, holds=True))
-    return checks
+    if row.value is None:
+        return checks
+    own = {"value": row.value, "interval": row.interval}
+    if not checks or (checks[0].is_p and checks[0].rule.startswith("<")):
+        return [
+            Check.model_validate(own | {"rule": DIFFERS, "holds": row.verdict == "holds" or bool(checks)}),
+            *checks,
+        ]
+    first = checks[0]
+    if first.is_p or (first.value != row.value and any(check.value == row.value for check in checks)):
+        return checks
+    return [
+        check.model_copy(update=own) if (check.label, check.value) == (first.label, first.value) else check
+        for check in checks
+    ]
+
+
+def matched(old: Result, new: Result) -> tuple[list[tuple[Check, Check]], list[Check], list[Check]]:
+    """The checks of both rows in pairs, and those left of the old row and of the new.
+
+    A label may name what a checkpoint has found, such as its best layer, so the rest pair by rule and order.
+    """
+    was, now = by_label(old), by_label(new)
+    pairs, dropped = [(was[key], now.pop(key)) for key in was if key in now], []
+    for check in was.values():
+        if not any(check is earlier for earlier, _ in pairs):
+            alike = (key for key, other in now.items() if _form(other) == _form(check))
+            if key := next(alike, None):
+                pairs.append((check, now.pop(key)))
+            else:
+                dropped.append(check)
+    return pairs, dropped, list(now.values())
+
+
+def _form(check: Check) -> tuple[bool, str]:
+    return check.is_p, _NUMBER.sub("", check.rule)
 
 
 def effect(old: Check, new: Check) -> float | None:
@@ -49,7 +79,7 @@ def effect(old: Check, new: Check) -> float | None:
     elif old.bounds and old.rule.startswith(("≤", "<")):
         is_effect = new.null >= old.bounds[0] and new.null > old.value
     else:
-        is_effect = old.rule == DIFFERS
+        is_effect = old.rule == DIFFERS or bool(new.excludes_null)
     return old.value - new.null if is_effect else None
 
 
@@ -66,15 +96,10 @@ def stated_rule(checks: list[Check]) -> str:
 
 def changed_rules(old: Result, new: Result) -> tuple[str, str] | None:
     """The old and the new, of the checks whose rules differ or else in the claim's own words."""
-    was, now = by_label(old), by_label(new)
-    if changed := [key for key in was if key in now and not _same_rule(was[key], now[key])]:
-        return "; ".join(_labelled(was[k]) for k in changed), "; ".join(_labelled(now[k]) for k in changed)
-    if (
-        old.verdict == new.verdict == "holds"
-        and was.keys() - now.keys()
-        and old.code != new.code
-        and old.code
-    ):
+    pairs, dropped, _ = matched(old, new)
+    if changed := [(was, now) for was, now in pairs if not _same_rule(was, now)]:
+        return stated_rule([was for was, _ in changed]), stated_rule([now for _, now in changed])
+    if dropped and old.verdict == new.verdict == "holds" and has_other_source(old, new):
         return stated_rule(old.checks), stated_rule(new.checks)
     declared = all(row.rule not in ("", stated_rule(row.checks)) for row in (old, new))
     # A bundled claim may be reworded: its revision says whether the rule is another.
@@ -86,8 +111,12 @@ def _same_rule(old: Check, new: Check) -> bool:
     if not old.bounds or len(old.bounds) != len(new.bounds):
         return old.rule == new.rule
     close = all(math.isclose(a, b, rel_tol=1e-4) for a, b in zip(old.bounds, new.bounds, strict=True))
-    return close and _NUMBER.sub("", old.rule) == _NUMBER.sub("", new.rule)
+    return close and _form(old) == _form(new)
 
 
 def _labelled(check: Check) -> str:
     return f"{check.label or ''} {check.rule}".strip()
+
+
+def has_other_source(old: Result, new: Result) -> bool:
+    return bool(old.code and new.code and old.code != new.code)

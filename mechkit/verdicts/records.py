@@ -55,6 +55,8 @@ class Check(_Record):
     """That quantity, where the p-value is its only check."""
     null: float | None = 0
     """What the value would be without an effect; None if it has no effect to lose."""
+    excludes_null: bool | None = None
+    """For a rule of the claim's own making, whether the null would miss it."""
     smallest_effect: float | None = None
     replicates: StoredReplicates | None = None
 
@@ -110,6 +112,8 @@ class Result(_Record):
     """It was not selected, and ran because a selected claim presupposes it."""
     reads_base: bool | None = None
     revision: int = 1
+    after_miss: str | None = None
+    """What else ended the claim after a check had missed: an error, an assert or something absent."""
     descriptive: bool = False
     code: str | None = None
     """A digest of the claim's source. A bundled claim has its `revision` instead."""

@@ -4,12 +4,13 @@ import functools
 from typing import NamedTuple
 
 from mechkit.verdicts.difference import Difference, difference
-from mechkit.verdicts.quantities import band, by_label, changed_rules, effect
+from mechkit.verdicts.quantities import band, changed_rules, effect, has_other_source, matched
 from mechkit.verdicts.records import JUDGED, Change, ChangeKind, Check, Effect, Result
 from mechkit.verdicts.tolerance import Tolerance
 
 MAX_LOSS = 0.2
 """The share of an effect that a checkpoint may lose."""
+_FURTHER = "a further value"
 OTHER_SOURCE = "the claim's source differs from the baseline's"
 
 
@@ -42,6 +43,7 @@ class RowComparison:
     def __init__(self, old: Result, new: Result, tolerance: Tolerance, max_loss: float = MAX_LOSS) -> None:
         self._old, self._new, self._tolerance, self._max_loss = old, new, tolerance, max_loss
         self._same_source = not has_other_source(old, new)
+        self._pairs, self._dropped, self._added = matched(old, new)
 
     def by_values(self) -> Change | None:
         """For the same weights: every move beyond a tolerance is red."""
@@ -66,17 +68,25 @@ class RowComparison:
         """For other weights: a loss that counts is red, and so is a clear failure."""
         old, new = self._old, self._new
         # The largest loss comes first.
-        real = sorted((q for q in self._quantities if q.is_real), key=lambda q: -(q.lost or 0))
-        first = next(iter(real), None)
+        first = max((q for q in self._quantities if q.is_real), key=lambda q: q.lost or 0, default=None)
         is_guarded = old.verdict == "holds" and not new.descriptive
-        if old.verdict == new.verdict:
-            if not first:
-                return self._of_rules()
-            return self._change("value", first, red=is_guarded and first.is_loss)
-        if old.verdict not in JUDGED or new.verdict not in JUDGED:
-            return self._change("verdict", first or self._own, red=is_guarded)
+        kind: ChangeKind = "value" if old.verdict == new.verdict else "verdict"
         if is_guarded and first and first.is_loss:
-            return self._change("verdict", first, red=True)
+            return self._change(kind, first, red=True)
+        if old.verdict == new.verdict:
+            # An edited claim may have dropped a check on purpose.
+            if is_guarded and self._same_source and (gone := [c for c in self._dropped if effect(c, c)]):
+                change = self._change(kind, red=True)
+                change.quantity, change.old_value, change.new_value = (
+                    gone[0].label or _FURTHER,
+                    gone[0].value,
+                    None,
+                )
+                change.remarks.append("it has no value to compare")
+                return change
+            return self._change(kind, first) if first else self._of_rules()
+        if old.verdict not in JUDGED or new.verdict not in JUDGED:
+            return self._change(kind, first or self._own, red=is_guarded and not new.unmet)
         return self._flip(first, is_guarded=is_guarded)
 
     def effects(self, *, by_values: bool) -> list[Effect]:
@@ -84,7 +94,7 @@ class RowComparison:
         if self._old.verdict != "holds" or (self._new.descriptive and not by_values):
             return []
         found = {}
-        for old, new in self._tolerance.checks:
+        for old, new in self._pairs:
             if size := effect(old, new):
                 moved = self._tolerance.moves(old, new)[0]
                 # With the same weights most rows stay, and need no test.
@@ -109,28 +119,28 @@ class RowComparison:
             is_noise = not moved and (old.marginal or self._tolerance.explains_flip())
             return self._change("marginal" if is_noise else "verdict", moved or self._own, red=False)
 
-        was, now = by_label(old), by_label(new)
-        missed = {key: check for key, check in now.items() if not check.holds}
-        shared = {key: self._quantity(was[key], check) for key, check in missed.items() if key in was}
-        grown = [key for key, quantity in shared.items() if _left_its_band_outward(quantity)]
-        still = [key for key, q in shared.items() if not any(m.counts for m in self._tolerance.moves(*q[:2]))]
-        clear = [key for key, check in missed.items() if not check.marginal and key not in grown + still]
-        # Without a miss that decides it, what failed is an assert, which leaves no value to compare.
-        asserted = not new.marginal and all(check.marginal for check in missed.values())
-        shown = next((shared[key] for key in (*clear, *shared) if key in shared), self._own)
-        if (clear or asserted) and not new.marginal:
+        missed = [self._quantity(was, now) for was, now in self._pairs if not now.holds]
+        grown = [*filter(_left_its_band_outward, missed)]
+        excused = [
+            q for q in missed if q in grown or not any(m.counts for m in self._tolerance.moves(*q[:2]))
+        ]
+        clear = [q for q in missed if not q.new.marginal and q not in excused]
+        # With no miss of a check that it had before, what failed is an assert or has no value to compare.
+        is_clear = clear or not missed or any(not (check.holds or check.marginal) for check in self._added)
+        shown = next(iter(clear + missed), self._own)
+        if (is_clear and not new.marginal) or new.after_miss:
             change = self._change("verdict", shown, red=is_guarded)
-            change.remarks += [new.reason] if new.reason else []
+            change.remarks += filter(None, [new.after_miss or new.reason])
             return change
         change = self._change("verdict" if grown and moved else "marginal", shown)
         change.remarks += ["it left its band on the side away from the null"] * bool(grown)
-        if unmade := len(was.keys() - now.keys()):
-            change.remarks.append(f"the claim stopped before {unmade} of its checks")
+        if self._dropped:
+            change.remarks.append(f"the claim stopped before {len(self._dropped)} of its checks")
         return change
 
     @functools.cached_property
     def _quantities(self) -> list[_Quantity]:
-        return [self._quantity(old, new) for old, new in self._tolerance.checks if not new.is_p]
+        return [self._quantity(old, new) for old, new in self._pairs if not new.is_p]
 
     @property
     def _own(self) -> _Quantity | None:
@@ -154,7 +164,7 @@ class RowComparison:
         change.tolerance = self._tolerance.of_value.tolerance
         if moved:
             if moved.new.value != self._new.value:
-                change.quantity = moved.new.label or "a further value"
+                change.quantity = moved.new.label or _FURTHER
             change.old_value, change.new_value, change.lost = moved.old.value, moved.new.value, moved.lost
             if interval := moved.difference.interval:
                 change.interval, change.paired = interval, moved.difference.freedom is not None
@@ -171,10 +181,6 @@ def changed(old: Result | None, new: Result, kind: ChangeKind, *, red: bool = Fa
         change.old_rule, change.new_rule = changed_rules(old, new) or (None, None)
         change.remarks = [OTHER_SOURCE] * has_other_source(old, new)
     return change
-
-
-def has_other_source(old: Result, new: Result) -> bool:
-    return bool(old.code and new.code and old.code != new.code)
 
 
 def _left_its_band_outward(quantity: _Quantity) -> bool:

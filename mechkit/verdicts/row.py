@@ -12,9 +12,10 @@ def filled(blank: Result, evidence: Evidence, ended: Verdict, reason: str | None
     result = blank.model_copy(update={"verdict": ended, "reason": reason})
     missed = [check for check in evidence.checks if not check.holds]
     clear = [check for check in missed if not check.marginal]
-    # What follows a clear miss may have presupposed that check, and break only for that reason.
-    if clear or (missed and ended in ("holds", "n/a")):
+    # What follows a miss may have presupposed that check, and break only for that reason.
+    if missed:
         result.verdict, result.reason = "fails", why_missed((clear or missed)[0])
+        result.after_miss = None if reason in [*map(why_missed, missed)] else reason
     elif ended == "holds" and evidence.unchecked:
         result.verdict, result.reason = "error", _UNCHECKED
     if evidence.example and result.verdict in ("fails", "error"):
@@ -27,8 +28,8 @@ def filled(blank: Result, evidence: Evidence, ended: Verdict, reason: str | None
     if (estimate := evidence.estimate) and result.verdict != "error":
         result.value, result.interval, result.n = estimate.value, estimate.interval, estimate.n
         result.checks, result.unit = list(evidence.checks), estimate.unit
-    # A claim that clearly misses one check, or fails an assert, fails however close the others were.
-    if result.verdict in JUDGED and not clear and (ended != "fails" or (missed and evidence.example)):
+    # A claim that clearly misses one check fails however close the others were.
+    if result.verdict in JUDGED and not clear and (missed or ended != "fails"):
         doubts = [doubt for n, doubt in evidence.doubts.items() if not (missed and evidence.checks[n].holds)]
         result.marginal = bool(doubts)
         result.settled_by = max(doubts).in_words() if doubts else None

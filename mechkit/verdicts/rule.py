@@ -1,5 +1,6 @@
 """`expect(value).at_least(bound)`: record a value, its interval and its rule for the report, then assert."""
 
+import contextlib
 import dataclasses
 import math
 import operator
@@ -147,7 +148,12 @@ class Expectation:
 
     def meets(self, rule: str, test: Callable[[Estimate], bool]) -> Self:
         """For a rule that the other methods cannot state."""
-        return self._record(rule, test(self._estimate), [], None)
+        check = self._check(rule, test(self._estimate), [])
+        if (null := self._null) is not None:
+            interval, p = self._estimate.interval and (null, null), None if self._estimate.p is None else 1.0
+            with contextlib.suppress(Exception):  # It need not be defined there.
+                check.excludes_null = not test(Estimate(null, interval, self._estimate.n, p))
+        return self._keep(check, None)
 
     @property
     def _interval(self) -> tuple[float, float]:

@@ -50,7 +50,7 @@ class Tolerance:
         self.stated = (new.tolerance or 0) if self._given is None else self._given
         """What the user or the claim's author asks for."""
         was, now = by_label(old), by_label(new)
-        self.checks = [(was[key], now[key]) for key in was if key in now]
+        self._checks = [(was[key], now[key]) for key in was if key in now]
         # A failing claim stops at its first miss, so only one that holds has made all its checks.
         both_hold = old.verdict == new.verdict == "holds"
         self._dropped = [was[key] for key in was if key not in now and both_hold]
@@ -59,7 +59,7 @@ class Tolerance:
     def first_move(self) -> Move | None:
         """The first quantity that has left its tolerance. A p-value follows its quantity, and is not one."""
         moves = [self.of_value]
-        for was, now in self.checks:
+        for was, now in self._checks:
             moves += [] if now.is_p else self.moves(was, now)
         moves += [Move(was.label or "a further value", was.value, None, 0) for was in self._dropped]
         return next((move for move in moves if move.counts), None)
@@ -69,7 +69,7 @@ class Tolerance:
         old, new = self._old, self._new
         if old.verdict not in JUDGED or new.verdict not in JUDGED or self.first_move():
             return False
-        for was, now in self.checks:
+        for was, now in self._checks:
             if was.holds != now.holds:
                 moved = was.value != now.value or was.bounds != now.bounds or was.interval != now.interval
                 return moved and not (_is_clear(was) and _is_clear(now)) and self._is_near(was, now)

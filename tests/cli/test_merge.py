@@ -156,6 +156,7 @@ def with_base(name):
     ("one", "other", "cause"),
     [
         (shard(), changed(shard(), verdict="fails"), "disagree on x.y on a"),
+        (shard(), shard("./a/", value=2), "disagree on x.y"),
         (shard(), shard(value=2), "disagree on x.y on a"),
         (shard(), changed(shard(), verdict="n/a", value=None, reads_base=False), "disagree on x.y on a"),
         (changed(shard(), code="old"), changed(shard("b"), code="new"), "the source of x.y"),

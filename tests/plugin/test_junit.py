@@ -60,3 +60,8 @@ def test_values_stand_where_the_family_allows_them(project, family, place):
     found = suite(project, "-o", f"junit_family={family}")
     assert found.findall(".//properties") == found.findall(place)
     assert {"2.0", "> 0", "holds"} <= {each.get("value") for each in found.find(place)}
+
+
+def test_a_run_that_is_refused_or_selects_nothing_leaves_no_green_file(project):
+    for words in ([COMPARE, "--claims-profile=paper"], ["-k", "absent"]):
+        assert (failed(suite(project)), failed(suite(project, *words))) == ([], ["the run"])

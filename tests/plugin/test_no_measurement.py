@@ -74,7 +74,19 @@ PROPERTIES = """
     @given(n=st.integers(0, 1000))
     @claim("own.fails")
     def test_fails(subject, expect, n):
+        if n == 1:
+            raise NotApplicable("one is too few")
         expect(n).below(50)
+
+    @claim("own.absent")
+    @given(n=st.integers(0, 9))
+    def test_absent(n):
+        raise NotApplicable("there is no such head")
+
+    @claim("own.band")
+    @given(n=st.integers(0, 1000))
+    def test_band(expect, n):
+        expect(9 if n < 900 else 0).between(3, 4)
 """
 
 
@@ -91,5 +103,6 @@ def test_a_property_draws_alike_cold_and_warm_and_gives_its_worst_value_and_smal
     assert first.row("own.holds")["value"] == max(float(line.split()[0]) for line in drawn.splitlines())
     fails = first.row("own.fails")
     assert (fails["verdict"], fails["value"] > 50, "n=50" in fails["reason"]) == ("fails", True, True)
+    assert (first.row("own.absent")["verdict"], first.row("own.band")["value"]) == ("n/a", 0)
     assert "n=50" in (project.folder / "reports/latest/claims.md").read_text()
     assert run("--claims-vary=seed=1")[1] != drawn

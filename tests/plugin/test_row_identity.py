@@ -71,7 +71,7 @@ EDITED = """
 
     @pytest.fixture
     def places():
-        return ["four", (pathlib.Path(__file__).parent / "places.txt").read_text()]
+        return ["four", (pathlib.Path(__file__).parent / "data" / "places.txt").read_text()]
 
     def count():
         return len(PROMPTS + NAMES)
@@ -84,7 +84,13 @@ EDITED = """
 
 
 def test_the_source_covers_what_the_claim_reads_and_not_its_rule_or_its_wording(project):
-    files = {"test_own.py": EDITED, "words.py": 'NAMES = ["eight"]\nUNUSED = "nine"', "places.txt": "ten"}
+    files = {
+        "test_own.py": EDITED,
+        "words.py": 'NAMES = ["eight"]\nUNUSED = "nine"',
+        "data/places.txt": "ten",
+    }
+
+    (project.folder / "data").mkdir()
 
     def code(*words):
         for name, text in files.items():
@@ -97,3 +103,17 @@ def test_the_source_covers_what_the_claim_reads_and_not_its_rule_or_its_wording(
     usual = code()
     assert code("five", "Six", "seven", "nine", "above(0)") == usual
     assert [word for word in ("one", "three", "four", "eight", "ten") if code(word) == usual] == []
+
+
+def test_another_test_or_parameter_leaves_a_rows_source_as_it_was(project):
+    def code(prompts, more=""):
+        project.write(f"""
+            class TestAll:
+                @claim("own.a")
+                @pytest.mark.parametrize("prompt", {prompts}, ids=len)
+                def test_a(self, prompt): pass
+                {more}
+        """)
+        return project.run(env={"PYTHONDONTWRITEBYTECODE": "1"}).row("own.a[3]")["code"]
+
+    assert code(["one"]) == code(["three", "one"], "def test_other(self): pass") != code(["two"])

@@ -234,3 +234,49 @@ def test_green_names_the_claim_whose_loss_it_could_most_easily_have_missed():
     (line,) = comparison.answer(compared(old, [*old[:2], one(around(0.6, 1), claim="a.weak")]))
     assert "3 claims guarded. It could have missed a loss of 20% of an effect, and at worst of " in line
     assert line.endswith("% (a.weak).")
+
+
+def test_a_label_that_names_what_the_checkpoint_found_still_pairs():
+    old, new = (judged(lambda e, x=x, n=n: e(around(x), f"layer {n}").above(0)) for x, n in ((3, 8), (2, 7)))
+    assert kinds(old, new) == [LOSS]
+
+
+def test_an_effect_that_is_no_longer_checked_is_red_unless_the_claim_was_edited():
+    def heads(count, code):
+        return judged(
+            lambda expect: [expect(around(2), f"head {n}").above(0) for n in range(count)], code=code
+        )
+
+    assert kinds(heads(2, "same"), heads(1, "same")) == [("value", True)]
+    assert kinds(heads(2, "same"), heads(1, "edited")) == [("rule", False)]
+
+
+@pytest.mark.parametrize("ended", ["error", "fails", "n/a"])
+def test_what_ends_a_claim_after_an_excused_miss_is_red_and_leaves_its_verdict(ended):
+    evidence = Evidence(stops_at="nothing")
+    Expect(evidence)(around(2.99)).above(3)
+    new = filled(Result(id="a.b", subject="model", verdict="error"), evidence, ended, "out of memory")
+    assert (new.verdict, new.marginal) == ("fails", True)
+    assert "out of memory" in comparison.answer(compared(one(around(3.01), "above", 3), new))[0]
+
+
+def test_a_loss_behind_a_gate_that_shut_by_noise_is_red():
+    old = [one(around(3.05), "above", 3, claim="a.gate"), one(around(5), gates=["a.gate"])]
+    shut = one(around(1), gates=["a.gate"], unmet=[Unmet(gate="a.gate", subject="model")])
+    shut.verdict = "n/a"
+    assert kinds(old, [shut, one(around(2.95), "above", 3, claim="a.gate")]) == [BROKE, NOISE]
+
+
+@pytest.mark.parametrize(
+    ("test", "expected"), [(lambda e: e.interval[1] < 0, [LOSS]), (lambda e: e.value > -5, [])]
+)
+def test_a_rule_of_ones_own_states_an_effect_if_the_null_misses_it(test, expected):
+    found = kinds(*(one(around(x), "meets", "its own rule", test) for x in (-3, -1)))
+    assert [each for each in found if each[1]] == expected
+
+
+@pytest.mark.parametrize("checks", [True, False])
+def test_the_rows_own_value_is_compared(checks):
+    old = one(Estimate(12.18, (9.5, 14.8)))
+    old.checks *= checks
+    assert kinds(old, old.model_copy(update={"value": 0.05, "interval": (0.03, 0.07)})) == [LOSS]
