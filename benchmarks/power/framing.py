@@ -39,7 +39,10 @@ READOUTS = (0.31, 0.29, 0.17, 0.16, 0.14, 0.11, 0.09, 0.09, 0.07, 0.040, 0.033, 
 SENTIMENT, MORAL_QUESTION = 0.022, -0.007
 """§3.5."""
 COSINE_SD = 0.07
-"""reports/smollm2-1.7b-authors: the wider of `alignment-peak-size` and `-early-quiet`."""
+"""reports/smollm2-1.7b-authors: the wider of `alignment-peak-size` and `-early-quiet`.
+
+That is on the authors' triplets, as the printed effects are. The bundled ones vary more in early layers, and
+from an SD of 0.1 on, `readout-evaluative` is seldom clear even under `paper`."""
 SENTIMENT_SD = 0.035
 """reports/olmo-2-1b: `sentiment-misses-pathway`, as if all its width came from the sentiment pairs."""
 
