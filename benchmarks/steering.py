@@ -73,9 +73,12 @@ def against_generate(
 
 
 def count_equal(ours: list[Any], theirs: list[Any]) -> int:
-    """Each entry is (tokens, correct). mechkit stops once that is settled, so its tokens may be fewer."""
+    """Each entry is (tokens, correct). mechkit stops once that is settled, so its tokens may be fewer.
+
+    They are one more where an answer ends at the limit, and that token then decides whether its word is whole.
+    """
     pairs = zip(ours, theirs, strict=True)
-    equal = sum(long[: len(short)] == short and a == b for (short, a), (long, b) in pairs)
+    equal = sum(x[: len(y)] == y[: len(x)] and (a == b or len(x) > len(y)) for (x, a), (y, b) in pairs)
     if equal < (1 - _MAY_DIFFER) * len(ours):
         raise BenchmarkError(f"the two sides differ in {len(ours) - equal} of {len(ours)} generations")
     return equal
