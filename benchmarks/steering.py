@@ -75,7 +75,7 @@ def against_generate(
 def count_equal(ours: list[Any], theirs: list[Any]) -> int:
     """Each entry is (tokens, correct). mechkit stops once that is settled, so its tokens may be fewer.
 
-    They are one more where an answer ends at the limit, and that token then decides whether its word is whole.
+    They are one more where an answer ends at the limit, as that token decides whether its word is whole.
     """
     pairs = zip(ours, theirs, strict=True)
     equal = sum(x[: len(y)] == y[: len(x)] and (a == b or len(x) > len(y)) for (x, a), (y, b) in pairs)

@@ -11,7 +11,7 @@ _STORED = rb'\{"format": \d+,\r?\n"run": '
 _MARKS = {
     REPORT: _STORED,
     PREVIOUS: _STORED,
-    "claims.md": rb"(?s)# Claims report\r?\n.*\nClaims: \d+ hold, \d+ fail",
+    "claims.md": rb"(?s)# Claims report\r?\n.*\n(Claims: |\*\*)\d+ hold, \d+ fail",
     "claims.html": rb'(?s)\s*<!doctype html>.*<p class="quiet">mechkit claims report</p>',
 }
 _PLAN = {"plan.json": rb'(?s)\{.*"before_gates": .*"uncounted": '}

@@ -61,8 +61,8 @@ def matched(old: Result, new: Result) -> tuple[list[tuple[Check, Check]], list[C
     return pairs, dropped, list(now.values())
 
 
-def _form(check: Check) -> tuple[bool, str]:
-    return check.is_p, _NUMBER.sub("", check.rule)
+def _form(check: Check) -> str:
+    return _NUMBER.sub("", check.rule)
 
 
 def effect(old: Check, new: Check) -> float | None:
@@ -108,6 +108,8 @@ def changed_rules(old: Result, new: Result) -> tuple[str, str] | None:
 
 def _same_rule(old: Check, new: Check) -> bool:
     """A bound may be a measurement, whose last digits move with rounding."""
+    if DIFFERS in (old.rule, new.rule):
+        return True
     if not old.bounds or len(old.bounds) != len(new.bounds):
         return old.rule == new.rule
     close = all(math.isclose(a, b, rel_tol=1e-4) for a, b in zip(old.bounds, new.bounds, strict=True))

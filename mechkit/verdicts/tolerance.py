@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from mechkit.verdicts.quantities import by_label
+from mechkit.verdicts.quantities import by_label, matched
 from mechkit.verdicts.records import JUDGED, Check, Result
 
 # docs/guarding.md says how these were measured.
@@ -53,7 +53,8 @@ class Tolerance:
         self._checks = [(was[key], now[key]) for key in was if key in now]
         # A failing claim stops at its first miss, so only one that holds has made all its checks.
         both_hold = old.verdict == new.verdict == "holds"
-        self._dropped = [was[key] for key in was if key not in now and both_hold]
+        as_p = [earlier for earlier, later in matched(old, new)[0] if later.is_p]
+        self._dropped = [was[key] for key in was if key not in now and both_hold and was[key] not in as_p]
         self.of_value = Move(None, old.value, new.value, self._around(old.value, old.interval, new.interval))
 
     def first_move(self) -> Move | None:

@@ -129,6 +129,10 @@ def test_every_quantity_is_guarded_under_its_label(new, moved):
     assert [(c.quantity, c.old_value, c.new_value) for c in changes if c.red] == moved
 
 
+def test_a_p_value_that_was_a_plain_number_has_neither_gone_nor_changed_its_rule():
+    assert compare(with_checks(**{"the base's p": 0.01}), with_checks(p=0.01)).changes == []
+
+
 def series(values, weights=None, spelling="{}"):
     names = [spelling.format(name) for name in values]
     subjects = [SubjectInfo(name=n, weights=w) for n, w in zip(names, weights or values, strict=True)]
