@@ -129,6 +129,7 @@ def test_claims_hold_rules_only():
         "claims",
         "fixtures",
         "mechkit",
+        "dataclasses",
         "math",
         "pytest",
     }

@@ -1,7 +1,8 @@
 """A digest of a claim's source, by which a comparison knows that its prompts or its method were edited.
 
-It covers the claim's function and fixtures, what they name in the project's modules, and the files that they
-name. Its rules do not count, as a comparison lists those, and nor do docstrings, comments and layout.
+It covers the claim's function and fixtures, what they name in the project's modules, and the files that
+they name, unless they write any. Its rules do not count, as a comparison lists those, and nor do
+docstrings, comments and layout.
 """
 
 import ast
@@ -27,6 +28,7 @@ from mechkit.verdicts.rule import Expectation
 _RULES = {name for name in vars(Expectation) if not name.startswith("_")}
 _LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")}
 _OURS = Path(__file__).parents[1], ROOT / "fixtures"
+_WRITES = re.compile(r"\b(write\w*|touch|save\w*|dump|to_(csv|json|parquet))\(|open\(.*'[wax][bt+]*'")
 _LARGEST_FILE, _DEEPEST_FOLDER = 2**24, 3
 
 
@@ -62,6 +64,8 @@ class Sources:
                     if not isinstance(statement, ast.Import | ast.ImportFrom):
                         found.add(ast.unparse(statement))
                         words[Path(str(module.__file__)).parent].update(_words(statement))
+        if any(map(_WRITES.search, found)):  # A file that it names may then be its output.
+            words.clear()
         files = (each for folder, own in words.items() for each in _files_named(folder, own))
         return digest(sorted({*found, *files}))
 

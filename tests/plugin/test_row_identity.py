@@ -117,3 +117,8 @@ def test_another_test_or_parameter_leaves_a_rows_source_as_it_was(project):
         return project.run(env={"PYTHONDONTWRITEBYTECODE": "1"}).row("own.a[3]")["code"]
 
     assert code(["one"]) == code(["three", "one"], "def test_other(self): pass") != code(["two"])
+
+
+def test_a_file_that_a_claim_writes_is_no_part_of_its_source(project):
+    project.write('LOG = "log.txt"\n@claim("own.a")\ndef test_a(): print(1, file=open(LOG, "a"))')
+    assert project.run().row("own.a")["code"] == project.run().row("own.a")["code"]
