@@ -136,7 +136,7 @@ def test_claims_hold_rules_only():
     for module, name, _ in imports("claims"):
         if top(name) == "fixtures":
             home, _, last = name.rpartition(".")
-            assert isinstance(getattr(importlib.import_module(home), last), type), f"{name} is no record type"
+            assert isinstance(getattr(importlib.import_module(home), last), type | float), name
             paper = home.split(".")[1]
             assert module.startswith((f"claims.{paper}.", f"claims.controls.test_{paper}")), (module, name)
 

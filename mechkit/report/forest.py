@@ -45,7 +45,7 @@ def forest(report: Report) -> Forest | None:
     reach = -(-reach // step) * step
 
     def place(share: float) -> float:
-        return round(50 + 46 * max(-1, min(share / reach, 1)), 1)
+        return round(50 + 43 * max(-1, min(share / reach, 1)), 1)
 
     lines = [
         Line(

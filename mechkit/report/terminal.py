@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from mechkit.progress import printable, wrapped
 from mechkit.report import comparison, theses, wording
 from mechkit.verdicts.phrases import held_fixed
-from mechkit.verdicts.records import ALL, BEFORE, Comparison, Report, Result, ThesisResult
+from mechkit.verdicts.records import ALL, BEFORE, Change, Comparison, Report, Result, ThesisResult
 
 _LONGEST_LABEL = 7
-# Beyond this many checkpoints, a thesis gives its reasons only when asked.
+# Beyond this many checkpoints, a thesis gives its reasons only when asked, and like changes share a line.
 _MOST_REASONS = 4
 _FEW_ROWS = 40
 _POOLS = {ALL: ALL, BEFORE: "before"}
@@ -57,9 +57,14 @@ def render_comparison(compared: Comparison, width: int, *, with_errors: bool = T
     names = comparison.names_in(compared)
     lines = [f"differs: {difference}" for difference in compared.differences]
     lines += [f"{id} on {on}: {old} → {new}" for id, on, old, new in theses.changes_table(compared).rows]
-    lines += [
-        f"{change.id} on {names[change.subject]}: {comparison.details(change, names)}" for change in changes
-    ]
+    alike: dict[tuple[str, str, bool], list[Change]] = {}
+    for change in changes:
+        alike.setdefault((change.id, change.kind, change.red), []).append(change)
+    for same in alike.values():
+        shown = same[: 1 if len(same) > _MOST_REASONS else None]
+        lines += [f"{each.id} on {names[each.subject]}: {comparison.details(each, names)}" for each in shown]
+        if others := list(dict.fromkeys(names[each.subject] for each in same[len(shown) :])):
+            lines[-1] += f"; likewise on {wording.listed(others)}"
     return "\n".join(
         [wrapped(comparison.headline(compared), width), *(wrapped(x, width, "  ") for x in lines)]
     )

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from mechkit import Estimate, bootstrap_mean
-from mechkit.report import comparison
+from mechkit.report import comparison, terminal
 from mechkit.verdicts.difference import difference
 from mechkit.verdicts.guard import Guard, GuardSettings
 from mechkit.verdicts.records import Result, SubjectInfo, Unmet
@@ -200,7 +200,7 @@ def series(**runs):
             rows.append(one(around(value), subject=subjects[-1].name, statement="It copies."))
     found = report(*rows, subjects=subjects, against="start")
     found.run.comparison = Guard(None, found.run, "start").compare(found.claims)
-    return comparison.answer(found)
+    return found
 
 
 @pytest.mark.parametrize(
@@ -220,8 +220,13 @@ def series(**runs):
     ids=["a break", "a slow slide", "a rise and a fall", "two runs"],
 )
 def test_a_series_is_held_against_its_start_and_step_by_step(runs, answer):
-    (line,) = series(**runs)
+    (line,) = comparison.answer(series(**runs))
     assert line.startswith(answer)
+
+
+def test_the_terminal_gives_a_long_series_one_line_for_a_claim():
+    _, line = terminal.render_comparison(series(a=[1] * 9).run.comparison, 300).splitlines()
+    assert line.endswith("and 5 others")
 
 
 def test_the_largest_loss_is_told_first():
