@@ -40,4 +40,4 @@ class Plan(BaseModel):
     uncounted: list[str]
     """The claims whose work nobody has declared."""
     too_small: list[str] = []
-    """For each thesis that the profile seldom settles, a sentence that says so."""
+    """A sentence for each thesis that the profile seldom settles."""

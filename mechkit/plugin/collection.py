@@ -125,9 +125,9 @@ class Collection:
         selected = {row.claim for row in self.manifest.selected.values()}
         asked_of = [thesis for thesis in self.manifest.theses if selected.issuperset(thesis.needs)]
         if self._run.runs_models:
-            self._run.too_small = list(
-                filter(None, (thesis.notice(self._run.profile) for thesis in asked_of))
-            )
+            self._run.too_small = {
+                t.id: why for t in asked_of for profile, why in t.too_small if profile == self._run.profile
+            }
         for item in kept:
             if not item.stash[CASE].out_of_scope:
                 self._run.preflight.need(involved(item), {each.paper for each in measurements_of(item)})

@@ -17,6 +17,7 @@ from mechkit.plugin.pricing import Pricing
 from mechkit.plugin.run import Run
 from mechkit.plugin.status import Forecast, is_silent
 from mechkit.store.files import write_atomically
+from mechkit.verdicts.phrases import too_small
 
 
 class Planning:
@@ -83,7 +84,7 @@ class Planning:
         if is_silent(self._config):
             forecast.total = total
         else:
-            for line in filter(None, [*self._run.too_small, total]):
+            for line in filter(None, [*too_small(self._run.profile, self._run.too_small, brief=True), total]):
                 progress.notice(line)
         if hasattr(self._config, "workerinput"):
             self._unsent = forecast

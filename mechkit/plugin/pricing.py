@@ -20,6 +20,7 @@ from mechkit.plugin.run import Run
 from mechkit.plugin.selection import Target
 from mechkit.plugin.status import Owed
 from mechkit.store.code import code_digest
+from mechkit.verdicts.phrases import too_small
 
 
 @dataclasses.dataclass
@@ -63,7 +64,7 @@ class Pricing:
             dtype=self._run.placement.dtype,
             checkpoints=list(map(self._of_checkpoint, self._run.preflight.needed if by_checkpoint else ())),
             uncounted=self._uncounted,
-            too_small=self._run.too_small,
+            too_small=too_small(self._run.profile, self._run.too_small),
         )
 
     def owed(self) -> dict[str, Owed]:

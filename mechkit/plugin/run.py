@@ -46,8 +46,8 @@ class Run:
         self.store = Store(settings.path(settings.cache) if settings.cache else default_folder())
         self.revision = 1
         """The highest of the collected claims'."""
-        self.too_small: list[str] = []
-        """A notice for each selected thesis that the profile seldom settles."""
+        self.too_small: dict[str, str] = {}
+        """Why the profile seldom settles a selected thesis, by its id."""
         self.ungated = merged.run.ungated if merged else settings.ungated
         self._program, self._workers, self._keywords = program, workers, keywords
         self.owns_process = False

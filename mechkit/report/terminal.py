@@ -35,7 +35,7 @@ def render(report: Report, width: int, *, verbose: bool = False) -> str:
         ),
         *(f"Note: {note}" for note in wording.notes(report) if verbose or len(shown) <= _FEW_ROWS),
         *wording.how_run(report),
-        *wording.cautions(report),
+        *wording.cautions(report, brief=not verbose),
         f"{'Claims: ' * bool(report.theses)}{wording.tally(report)} ({wording.setting(report)})",
     ]
     parts = [
@@ -129,7 +129,13 @@ def _group(
         is_behind = result.verdict == "n/a" and result.unmet and not result.pool and not report.run.ungated
         (folded.setdefault(result.unmet[0].gate, []) if is_behind and not verbose else listed).append(result)
 
-    roles = _roles(report)
+    roles, unjudged = _roles(report), []
+    if not verbose and len(report.claims) > _FEW_ROWS:
+        unjudged = [
+            r for r in listed if r.verdict == "n/a" and r.value is None and "*" not in roles.get(r.claim, "")
+        ]
+        left_out = {id(result) for result in unjudged}
+        listed = [result for result in listed if id(result) not in left_out]
     cells = [
         [printable(x) for x in (r.id, labels[r.subject], r.verdict + _marks(r) + roles.get(r.claim, ""))]
         for r in listed
@@ -150,6 +156,8 @@ def _group(
             len(labels) > len(_POOLS) + 1
         )
         yield wrapped(f"{wording.counted(len(results), 'row')} n/a behind {gate}{where}", width)
+    if unjudged:
+        yield f"{wording.counted(len(unjudged), 'row')} n/a, for reasons that -v gives"
 
 
 def _outcome(result: Result, room: int, verbose: bool) -> str:

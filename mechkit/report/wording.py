@@ -6,7 +6,16 @@ from collections import Counter
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from mechkit.verdicts.phrases import counted, held_fixed, listed, measured, number, short_names, with_interval
+from mechkit.verdicts.phrases import (
+    counted,
+    held_fixed,
+    listed,
+    measured,
+    number,
+    short_names,
+    too_small,
+    with_interval,
+)
 from mechkit.verdicts.records import VERDICTS, Report, Result, SubjectInfo
 
 _LONGEST_END = 120
@@ -43,7 +52,7 @@ def setting(report: Report) -> str:
     return "; ".join([f"{run.profile} profile", f"{run.device}, {dtype}", *data, *varied])
 
 
-def cautions(report: Report) -> list[str]:
+def cautions(report: Report, *, brief: bool = False) -> list[str]:
     """What a reader must know before reading any verdict."""
     found = []
     if report.run.partial:
@@ -63,7 +72,7 @@ def cautions(report: Report) -> list[str]:
             f"RAW TEXT was given to {', '.join(raw)}, for want of a chat template. "
             "If a model is tuned for chat, save its template beside the weights as chat_template.jinja."
         )
-    found += report.run.left_out + report.run.too_small
+    found += report.run.left_out + too_small(report.run.profile, report.run.too_small, brief=brief)
     found += [f"{listed(same)} are the same model." for same in _duplicates(report)]
     found += [f"This run used {data.part}." for data in report.run.data.values() if data.part]
     varied = {variation.partition("=")[0] for result in report.claims for variation in result.stress}

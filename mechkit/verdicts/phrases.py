@@ -1,6 +1,6 @@
 """Numbers and names as a reason or a report gives them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from mechkit.verdicts.records import Check, Result
 
@@ -57,3 +57,11 @@ def short_names(names: Iterable[str]) -> dict[str, str]:
     """Each name without its owner or parent folders, unless that would make two alike."""
     tails = {name: name.rstrip("/").rpartition("/")[2] or name for name in names}
     return tails if len(set(tails.values())) == len(tails) else {name: name for name in tails}
+
+
+def too_small(profile: str, reasons: Mapping[str, str], *, brief: bool = False) -> list[str]:
+    """A sentence for each thesis that the profile seldom settles; if `brief`, one for all."""
+    start = f"The {profile} profile seldom or never settles"
+    if brief and len(reasons) > 1:
+        return [f"{start} {listed(list(reasons), len(reasons))}."]
+    return [f"{start} {thesis}: {reason.rstrip('.')}." for thesis, reason in reasons.items()]

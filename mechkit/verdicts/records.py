@@ -312,8 +312,8 @@ class RunInfo(_Record):
     """The `-k` expression; empty if there was none."""
     against: str | None = None
     """The subject that the others are held against."""
-    too_small: list[str] = []
-    """For each thesis that the profile seldom settles, a sentence that says so."""
+    too_small: dict[str, str] = {}
+    """Why the profile seldom settles a thesis, by its id."""
     left_out: list[str] = []
     """The checkpoints of a series that could not be audited, each with the cause."""
     comparison: Comparison | None = None

@@ -20,10 +20,6 @@ class Thesis:
     too_small: tuple[tuple[str, str], ...] = ()
     """Pairs of a profile and why it seldom settles the thesis."""
 
-    def notice(self, profile: str) -> str | None:
-        reason = dict(self.too_small).get(profile)
-        return reason and f"The {profile} profile seldom or never settles {self.id}: {reason.rstrip('.')}."
-
     @property
     def claims(self) -> tuple[str, ...]:
         """`needs`, as a report calls them."""
