@@ -37,7 +37,7 @@ class Power(NamedTuple):
 
     @property
     def has_notice(self) -> bool:
-        return self.thesis.notice(self.profile) is not None
+        return self.profile in dict(self.thesis.too_small)
 
 
 def powers(
