@@ -156,9 +156,7 @@ class Collection:
         earlier = [old for item in asked for old in self.gates.earlier(item)]
         self._undo_deselection(earlier)
         for item in earlier:
-            item.stash[ROW].pool = [target.name for target in item.stash[CASE].targets] * item.stash[
-                CASE
-            ].pooled
+            _name_the_pool(item)
         return sorted(dict.fromkeys([*earlier, *asked]), key=self._rank)
 
     def _undo_deselection(self, items: Iterable[pytest.Item]) -> None:
@@ -179,7 +177,7 @@ class Collection:
         chosen = set(asked)
         for gate in gates.keys() - chosen:
             gate.stash[ROW].only_as_gate = True
-            gate.stash[ROW].pool = [t.name for t in gate.stash[CASE].targets] * gate.stash[CASE].pooled
+            _name_the_pool(gate)
         self._undo_deselection(gates)
         return sorted(dict.fromkeys([*gates, *asked]), key=self._rank)
 
@@ -238,7 +236,7 @@ class Collection:
                 return expression.evaluate(lambda word, /, **_: any(word.lower() in name for name in names))
 
             item.stash[CASE] = dataclasses.replace(case, targets=tuple(filter(matches, case.targets)))
-        item.stash[ROW].pool = [target.name for target in item.stash[CASE].targets]
+        _name_the_pool(item)
 
     def _rank(self, item: pytest.Item) -> tuple[int, int, str, str]:
         """A base follows its tuned checkpoints, whose gates say what it must measure. Then come the pairs."""
@@ -279,3 +277,8 @@ class Collection:
         manifest.ignored = from_root(
             (config.getoption("ignore") or []) + (config.getoption("ignore_glob") or [])
         )
+
+
+def _name_the_pool(item: pytest.Item) -> None:
+    case = item.stash[CASE]
+    item.stash[ROW].pool = [target.name for target in case.targets] if case.pooled else []

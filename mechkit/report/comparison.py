@@ -139,8 +139,7 @@ def table(comparison: Comparison) -> Table:
         for c in ordered
     ]
     headers = ["claim", "checkpoint", "change", "old", "new", "new − old [95%]", "tolerance", "remarks"]
-    shown = [n for n in range(len(headers)) if n < 5 or any(row[n] for row in rows)]
-    return Table([headers[n] for n in shown], [[row[n] for n in shown] for row in rows])
+    return Table(headers, rows).without_empty_columns(after=5)
 
 
 def _label(change: Change, names: Mapping[str, str]) -> str:

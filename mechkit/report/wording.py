@@ -25,6 +25,10 @@ class Table(NamedTuple):
     headers: list[str]
     rows: list[list[str]]
 
+    def without_empty_columns(self, *, after: int) -> "Table":
+        shown = [n for n in range(len(self.headers)) if n < after or any(row[n] for row in self.rows)]
+        return Table([self.headers[n] for n in shown], [[row[n] for n in shown] for row in self.rows])
+
 
 def verdict(result: Result) -> str:
     remarks = (["marginal"] if result.marginal else []) + ([result.robustness] if result.robustness else [])
@@ -105,8 +109,7 @@ def subjects_table(report: Report) -> Table:
         for s in report.run.subjects
     ]
     headers = ["checkpoint", "role", "base", "weights", "a chat prompt ends in", "engine path"]
-    shown = [n for n in range(len(headers)) if n < 4 or any(row[n] for row in rows)]
-    return Table([headers[n] for n in shown], [[row[n] for n in shown] for row in rows])
+    return Table(headers, rows).without_empty_columns(after=4)
 
 
 def how_run(report: Report) -> list[str]:

@@ -1,9 +1,7 @@
 """One row from a claim that runs once for each of many examples."""
 
-from collections import Counter
-
 from mechkit.methods.estimate import Estimate
-from mechkit.verdicts.quantities import Key, band
+from mechkit.verdicts.quantities import Key, band, keyed
 from mechkit.verdicts.records import Check
 from mechkit.verdicts.rule import Evidence
 from mechkit.verdicts.sample_size import Doubt
@@ -20,10 +18,7 @@ class Examples:
         self._evidence.estimate, self._evidence.checks, self._evidence.doubts = None, [], {}
 
     def end(self) -> None:
-        seen: Counter[str | None] = Counter()
-        for number, check in enumerate(self._evidence.checks):
-            key = check.label, seen[check.label]
-            seen[check.label] += 1
+        for number, (key, check) in enumerate(keyed(self._evidence.checks).items()):
             if key not in self._worst or _room(check) < _room(self._worst[key][0]):
                 self._worst[key] = check, self._evidence.doubts.get(number), self._evidence.estimate
 

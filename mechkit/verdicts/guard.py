@@ -105,10 +105,8 @@ class Guard:
     def add(self, row: Result) -> None:
         """A row of the run. Others may lie behind it as their gate, or be held against it."""
         self._rows[row.claim][row.subject][row.id] = row
-        if self._is_against and row.subject == BEFORE:
-            self._counterparts.add(row.model_copy(update={"subject": ALL}))
-        elif self._is_against and any(row.subject == subject.name for subject in self._baseline.run.subjects):
-            self._counterparts.add(row)
+        if self._is_old_side(row):
+            self._counterparts.add(row.model_copy(update={"subject": ALL}) if row.subject == BEFORE else row)
 
     def was_met(self, new: Result) -> bool:
         """Whether this very claim held before, so that all its values are wanted now."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from mechkit.verdicts.quantities import LOWER_BOUNDS
 from mechkit.verdicts.records import Check, Result
 
 
@@ -43,7 +44,7 @@ def held_fixed(result: Result) -> str:
 
 def needs(check: Check) -> str:
     """Its rule, with the smallest effect where that is what it misses."""
-    asks = check.bounds and check.rule.startswith((">", "≥", "95% interval above"))
+    asks = check.bounds and check.rule.startswith(LOWER_BOUNDS)
     if (
         asks
         and check.smallest_effect

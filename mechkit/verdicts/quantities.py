@@ -8,20 +8,28 @@ from mechkit.verdicts.records import Check, Result
 
 DIFFERS = "differs from its null"
 """The rule of a quantity that is checked only through its p-value."""
+FURTHER = "a further value"
+"""The name of a quantity that has no label."""
+LOWER_BOUNDS = ("≥", ">", "95% interval above")
+"""How their rules begin."""
 _BAND = re.compile(r"in (\S+) to (\S+)")
 _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]\d+)?")
 
 Key = tuple[str | None, int]
 
 
-def by_label(row: Result) -> dict[Key, Check]:
-    """So that a check put in between does not shift the others."""
+def keyed(checks: list[Check]) -> dict[Key, Check]:
+    """By label and turn, so that a check put in between does not shift the others."""
     seen: Counter[str | None] = Counter()
     found = {}
-    for check in _completed(row):
+    for check in checks:
         found[check.label, seen[check.label]] = check
         seen[check.label] += 1
     return found
+
+
+def by_label(row: Result) -> dict[Key, Check]:
+    return keyed(_completed(row))
 
 
 def _completed(row: Result) -> list[Check]:
@@ -74,7 +82,7 @@ def effect(old: Check, new: Check) -> float | None:
         return None
     if ends := band(old):
         is_effect = not ends[0] <= new.null <= ends[1]
-    elif old.bounds and old.rule.startswith(("≥", ">", "95% interval above")):
+    elif old.bounds and old.rule.startswith(LOWER_BOUNDS):
         is_effect = new.null <= old.bounds[0] and new.null < old.value
     elif old.bounds and old.rule.startswith(("≤", "<")):
         is_effect = new.null >= old.bounds[0] and new.null > old.value

@@ -4,13 +4,12 @@ import functools
 from typing import NamedTuple
 
 from mechkit.verdicts.difference import Difference, difference
-from mechkit.verdicts.quantities import band, changed_rules, effect, has_other_source, matched
+from mechkit.verdicts.quantities import FURTHER, band, changed_rules, effect, has_other_source, matched
 from mechkit.verdicts.records import JUDGED, Change, ChangeKind, Check, Effect, Result
 from mechkit.verdicts.tolerance import Tolerance
 
 MAX_LOSS = 0.2
 """The share of an effect that a checkpoint may lose."""
-_FURTHER = "a further value"
 OTHER_SOURCE = "the claim's source differs from the baseline's"
 
 
@@ -78,7 +77,7 @@ class RowComparison:
             if is_guarded and self._same_source and (gone := [c for c in self._dropped if effect(c, c)]):
                 change = self._change(kind, red=True)
                 change.quantity, change.old_value, change.new_value = (
-                    gone[0].label or _FURTHER,
+                    gone[0].label or FURTHER,
                     gone[0].value,
                     None,
                 )
@@ -164,7 +163,7 @@ class RowComparison:
         change.tolerance = self._tolerance.of_value.tolerance
         if moved:
             if moved.new.value != self._new.value:
-                change.quantity = moved.new.label or _FURTHER
+                change.quantity = moved.new.label or FURTHER
             change.old_value, change.new_value, change.lost = moved.old.value, moved.new.value, moved.lost
             if interval := moved.difference.interval:
                 change.interval, change.paired = interval, moved.difference.freedom is not None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from mechkit.verdicts.quantities import by_label, matched
+from mechkit.verdicts.quantities import FURTHER, by_label, matched
 from mechkit.verdicts.records import JUDGED, Check, Result
 
 # docs/guarding.md says how these were measured.
@@ -53,8 +53,9 @@ class Tolerance:
         self._checks = [(was[key], now[key]) for key in was if key in now]
         # A failing claim stops at its first miss, so only one that holds has made all its checks.
         both_hold = old.verdict == new.verdict == "holds"
-        as_p = [earlier for earlier, later in matched(old, new)[0] if later.is_p]
-        self._dropped = [was[key] for key in was if key not in now and both_hold and was[key] not in as_p]
+        gone = [was[key] for key in was if key not in now and both_hold]
+        as_p = [earlier for earlier, later in matched(old, new)[0] if later.is_p] if gone else []
+        self._dropped = [check for check in gone if check not in as_p]
         self.of_value = Move(None, old.value, new.value, self._around(old.value, old.interval, new.interval))
 
     def first_move(self) -> Move | None:
@@ -62,7 +63,7 @@ class Tolerance:
         moves = [self.of_value]
         for was, now in self._checks:
             moves += [] if now.is_p else self.moves(was, now)
-        moves += [Move(was.label or "a further value", was.value, None, 0) for was in self._dropped]
+        moves += [Move(was.label or FURTHER, was.value, None, 0) for was in self._dropped]
         return next((move for move in moves if move.counts), None)
 
     def explains_flip(self) -> bool:
@@ -88,7 +89,7 @@ class Tolerance:
 
     def moves(self, was: Check, now: Check) -> list[Move]:
         """Of the value, and then of its bounds, which may be measurements too."""
-        name, room = now.label or "a further value", self._around(was.value, was.interval, now.interval)
+        name, room = now.label or FURTHER, self._around(was.value, was.interval, now.interval)
         bounds = zip(was.bounds, now.bounds, strict=False)
         return [
             Move(name, was.value, now.value, room),

@@ -1,14 +1,12 @@
 """Calling a claim on constructed records, with no pytest session and no model."""
 
-import importlib
 import inspect
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from benchmarks.power.judging import bundled_claims
 from mechkit.errors import NotApplicable
-from mechkit.plugin.claim import claim_among
 from mechkit.verdicts.rule import Evidence, Expect, RuleNotMet
-from tests.harness import ROOT
 
 SHIFT = 10.0
 CIRCUITS = ("ioi", "greater-than", "copy-suppression")
@@ -29,14 +27,7 @@ class Rule(NamedTuple):
     not_applicable: Sequence = ()
 
 
-def _claims():
-    for file in sorted(ROOT.glob("claims/*/test_*.py")):
-        for function in vars(importlib.import_module(f"claims.{file.parent.name}.{file.stem}")).values():
-            if inspect.isfunction(function) and (claim := claim_among(getattr(function, "pytestmark", []))):
-                yield claim, function
-
-
-CLAIMS = {claim.id: (claim, function) for claim, function in _claims()}
+CLAIMS = bundled_claims()
 USUAL_CLAIMS = {id: each for id, each in CLAIMS.items() if each[0].group not in CIRCUITS}
 """Those that run without being named."""
 
