@@ -68,17 +68,60 @@ def test_an_adapter_uses_its_own_tokenizer_or_else_its_bases(adapter):
     assert len(Tokens.load(resolve(str(adapter)), None).answer(" zebra")) == 1
 
 
-@pytest.mark.parametrize("named", ["earlier", "model", "absent"])
+@pytest.mark.parametrize("named", ["earlier", "model"])
 def test_an_adapter_beside_whole_weights_is_applied_to_those(folder, tmp_path, monkeypatch, named):
     monkeypatch.setattr("mechkit.progress.notice", (said := []).append)
     save_tiny("llama", tmp_path / "earlier", seed=1)
     expected = save_adapter(folder, folder)
     edit_json(folder / "adapter_config.json", base_model_name_or_path=str(tmp_path / named))
     torch.testing.assert_close(load(folder)(IDS).logits, expected, atol=1e-4, rtol=1e-4)
-    assert "holds a whole model and an adapter" in said[0]
+    assert ["do not include it" in notice for notice in said] == [True] * (named == "earlier")
     before = resolve(str(folder)).identity
     shutil.copy(tmp_path / "earlier/model.safetensors", folder)
     assert resolve(str(folder)).identity != before
+
+
+def save_merged(adapter, folder, share=1.0, dtype=torch.float32):
+    """The whole model, with `share` of the adapter in its weights, and the adapter beside it."""
+    shutil.copytree(adapter, folder)
+    adapted = AutoPeftModelForCausalLM.from_pretrained(adapter)
+    for layer in adapted.modules():
+        if isinstance(layer, peft.tuners.lora.LoraLayer):
+            layer.scale_layer(share)
+    adapted.merge_and_unload().to(dtype).save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize("share", [0, 1])
+@pytest.mark.parametrize(
+    ("architecture", "targets"),
+    [("llama", ["q_proj", "down_proj"]), ("gpt2", ["c_attn"]), ("gemma3", ["v_proj"])],
+)
+def test_an_adapter_counts_once_whether_the_weights_beside_it_include_it_or_not(
+    tmp_path, architecture, targets, share
+):
+    base = save_tiny(architecture, tmp_path / "base")
+    expected = save_adapter(base, tmp_path / "adapter", targets)
+    both = save_merged(tmp_path / "adapter", tmp_path / "both", share)
+    torch.testing.assert_close(load(both)(IDS).logits, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_merge_that_was_saved_in_bfloat16_is_found(adapter, tmp_path):
+    both = save_merged(adapter, tmp_path / "both", dtype=torch.bfloat16)
+    found = load(both)(IDS).logits
+    (both / "adapter_config.json").unlink()
+    assert torch.equal(found, load(both)(IDS).logits)
+
+
+@pytest.mark.parametrize(("share", "why"), [(0.5, "0.50 times the adapter"), (1, "its base cannot be read")])
+def test_weights_that_may_include_their_adapter_are_refused(folder, adapter, tmp_path, share, why):
+    both = save_merged(adapter, tmp_path / "both", share)
+    if share == 1:
+        shutil.rmtree(folder)
+    assert why in refusal(both)
+    edit_json(both / "adapter_config.json", base_model_name_or_path=None)
+    assert load(both)(IDS).logits.isfinite().all()
 
 
 def test_an_adapter_that_zero3_left_empty_is_told_so(adapter):

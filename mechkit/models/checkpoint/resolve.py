@@ -12,7 +12,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from mechkit import progress
 from mechkit.errors import CheckpointError
 from mechkit.models.checkpoint.folder import (
     ADAPTER_CONFIG,
@@ -97,6 +96,12 @@ class Checkpoint:
         return self.adapts or self
 
     @property
+    def may_include_adapter(self) -> bool:
+        """Whether whole weights lie beside an adapter that was trained on another checkpoint."""
+        is_beside = self.adapts is not None and self.adapts.folder == self.folder
+        return is_beside and adapter_base(self.folder) not in (None, self.repo)
+
+    @property
     def awaits_download(self) -> bool:
         return bool(self.snapshot) and not all((self.folder / file).is_file() for file in self._weight_files)
 
@@ -176,13 +181,9 @@ def resolve(
     if not checkpoint.is_adapter:
         return checkpoint
     if _holds_whole_model(checkpoint):
-        progress.notice(
-            f"{name} holds a whole model and an adapter. As in transformers, the adapter is applied to those "
-            f"weights. If they include it already, audit a copy without {ADAPTER_CONFIG}."
-        )
         adapts = _identified(replace(checkpoint, is_adapter=False), digest_file)
     else:
-        adapts = _identified(_base_under(checkpoint), digest_file)
+        adapts = _identified(base_under(checkpoint), digest_file)
     checkpoint.refuse_if_changed()
     return replace(
         checkpoint,
@@ -262,7 +263,8 @@ def _holds_whole_model(adapter: Checkpoint) -> bool:
     return has_weights and (adapter.folder / "config.json").is_file()
 
 
-def _base_under(adapter: Checkpoint) -> Checkpoint:
+def base_under(adapter: Checkpoint) -> Checkpoint:
+    """The checkpoint that an adapter names."""
     if (name := adapter_base(adapter.folder)) is None:
         raise CheckpointError(
             f"{adapter.name}: set base_model_name_or_path in {ADAPTER_CONFIG} to the adapted model"

@@ -22,6 +22,8 @@ from mechkit.models.structure.architecture import attention_implementation
 
 # The rest of a GPU is for activations.
 _WEIGHT_SHARE = 0.85
+# Most checkpoints are stored so, and then stay in their files.
+_FOR_COMPARING = Placement("cpu", "bfloat16")
 
 
 def load_model(checkpoint: Checkpoint, placement: Placement) -> Any:
@@ -66,7 +68,7 @@ def load_model(checkpoint: Checkpoint, placement: Placement) -> Any:
     if is_quantised:
         quantised.prepare(weights.name, model)
     if checkpoint.adapts:
-        model = apply_adapter(model, checkpoint, vocabulary)
+        model = apply_adapter(model, checkpoint, vocabulary, lambda base: load_model(base, _FOR_COMPARING))
     if wrappers.is_wrapper(model):
         wrappers.drop_media(model)
         model = wrappers.language_model(model)
