@@ -24,6 +24,7 @@ __all__ = [
     "PINK",
     "YELLOW",
     "Sheet",
+    "by_head",
     "by_layer",
     "columns",
     "grouped",
@@ -129,6 +130,12 @@ def heat_map(
     axes.figure.colorbar(image, ax=axes, label=meaning, fraction=0.06, pad=0.03, ticks=MaxNLocator(5))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(_whole_numbers())
+
+
+def by_head(axes: Axes, rows: Rows, column: str, meaning: str, *, signed: bool = True) -> None:
+    """Draw `column` as a heat map over the columns `head` and `layer`."""
+    heat_map(axes, {(row["head"], row["layer"]): row[column] for row in rows}, meaning, signed=signed)
+    axes.set(xlabel="head", ylabel="layer")
 
 
 def _whole_numbers() -> Any:
