@@ -5,7 +5,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ Settled = Callable[[list[int], list[Ids]], list[bool]]
 Forced = Ids | Sequence[Ids]
 """Tokens to feed after the prompt: the same for all prompts, or equally many for each."""
 
+WeightReader = Literal["unembedding", "head_projections", "head_weights"]
 
 _differentiable = ContextVar("differentiable", default=False)
 
@@ -81,6 +82,14 @@ class Engine(ABC):
             {str(Site(k, n)): why for n, layout in enumerate(layouts) for k, why in layout.refusals.items()},
             self.architecture.lm_head.refusal,
         )
+
+    @property
+    def scores(self) -> dict[str, Callable[..., Tensor]]:
+        """Those that replace the measures of the same names."""
+        return {}
+
+    def refuse_wrapped(self, reader: WeightReader, layer: int = 0) -> None:  # noqa: B027
+        """Raise if a module whose weight `reader` reads has been wrapped since the model was checked."""
 
     @functools.cached_property
     def readout(self) -> Readout:

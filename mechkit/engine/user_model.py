@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from mechkit.arrays import Ids
 from mechkit.engine.backends.reference import ReferenceBackend
 from mechkit.engine.edits import Variant
+from mechkit.engine.interface import WeightReader
 from mechkit.engine.measures.sequence_scores import Positions
 from mechkit.errors import InputError
 from mechkit.models.readout import divergence
@@ -25,7 +26,6 @@ class UserModelBackend(ReferenceBackend):
 
     @property
     def scores(self) -> dict[str, Callable[..., Tensor]]:
-        """Those that replace the measures of the same names."""
         return {
             "logit_gaps": self._gaps,
             "log_probs": self._shared_log_probs,
@@ -67,19 +67,25 @@ class UserModelBackend(ReferenceBackend):
         """[prompts, variants, positions]"""
         return self._scores(prompts, variants, at, lambda _, log_probs: log_probs.argmax(-1), False)
 
-    def refuse_wrapped_unembedding(self) -> None:
-        self._refuse_wrapped("unembedding", [self.architecture.model.get_output_embeddings()])
+    def refuse_wrapped(self, reader: WeightReader, layer: int = 0) -> None:
+        """A module's weight says nothing of what a wrapper around it does."""
+        for module in self._read_by(reader, layer):
+            if type(module) not in self._kinds or not hasattr(module, "weight"):
+                raise InputError(
+                    f"{reader} reads the weight of a module that is now a {type(module).__name__}; "
+                    "merge the change into the weight"
+                )
 
-    def refuse_wrapped_projections(self) -> None:
+    def _read_by(self, reader: WeightReader, layer: int) -> Iterable[nn.Module]:
         parts = self.architecture
-        layers = [n for n in range(len(parts.blocks)) if "heads" in parts.layout(n).points]
-        self._refuse_wrapped("head_projections", map(parts.output_projection, layers))
-
-    def refuse_wrapped_attention(self, layer: int) -> None:
-        parts = self.architecture
+        if reader == "unembedding":
+            return [parts.model.get_output_embeddings()]
+        if reader == "head_projections":
+            layers = [n for n in range(len(parts.blocks)) if "heads" in parts.layout(n).points]
+            return map(parts.output_projection, layers)
         layout = parts.layout(layer)
         paths = [*layout.readers, *(point.path for point in layout.points.get("heads", ()))]
-        self._refuse_wrapped("head_weights", map(parts.blocks[layer].get_submodule, paths))
+        return map(parts.blocks[layer].get_submodule, paths)
 
     def _scores(
         self,
@@ -116,15 +122,6 @@ class UserModelBackend(ReferenceBackend):
 
         found = [of(number, variant) for number in range(len(prompts)) for variant in variants]
         return torch.stack(found).unflatten(0, (len(prompts), len(variants)))
-
-    def _refuse_wrapped(self, reader: str, modules: Iterable[nn.Module]) -> None:
-        """A module's weight says nothing of what a wrapper around it does."""
-        for module in modules:
-            if type(module) not in self._kinds or not hasattr(module, "weight"):
-                raise InputError(
-                    f"{reader} reads the weight of a module that is now a {type(module).__name__}; "
-                    "merge the change into the weight"
-                )
 
 
 class UserModel:

@@ -25,7 +25,7 @@ def activation_sizes(model: Any, prompts: Sequence[Ids]) -> dict[str, float]:
         for x in (*args[:1], *(output[:1] if isinstance(output, tuple) else [output])):
             if isinstance(x, Tensor) and x.is_floating_point() and x.numel():
                 size = _size(x)
-                found[paths[module]] = size.maximum(found.get(paths[module], size))
+                found[paths[module]] = size.maximum(found.get(paths[module], size).to(size.device))
 
     with contextlib.ExitStack() as stack:
         for module in paths:
@@ -40,6 +40,4 @@ def activation_sizes(model: Any, prompts: Sequence[Ids]) -> dict[str, float]:
 
 def _size(x: Tensor) -> Tensor:
     # A mask rules things out with the lowest number that its dtype has.
-    if (low := x.amin()) <= torch.finfo(x.dtype).min:
-        low = x.where(x > torch.finfo(x.dtype).min, 0).amin()
-    return x.amax().maximum(-low).float().cpu()
+    return x.masked_fill(x <= torch.finfo(x.dtype).min, 0).abs_().amax().float()

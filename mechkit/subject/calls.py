@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from mechkit.arrays import Ids
@@ -143,10 +143,8 @@ def head_projections(
 
     def compute(engine: Engine) -> Tensor:
         from mechkit.engine.measures.head_projections import head_projections
-        from mechkit.engine.user_model import UserModelBackend
 
-        if isinstance(engine, UserModelBackend):
-            engine.refuse_wrapped_projections()
+        engine.refuse_wrapped("head_projections")
         sites = [Site("heads", layer) for layer, heads in enumerate(engine.capabilities.heads) if heads]
         groups = {site: [site] for site in sites or [Site("heads", 0)]}
         outputs = {s: x[:, 0] for s, x in activations(executor, prompts, groups, edits, True, at).items()}
@@ -159,10 +157,8 @@ def head_projections(
 def head_weights(executor: Executor, layer: int, head: int, norm_gain: bool) -> dict[str, Tensor]:
     def compute(engine: Engine) -> dict[str, Tensor]:
         from mechkit.engine.measures.weights import head_weights
-        from mechkit.engine.user_model import UserModelBackend
 
-        if isinstance(engine, UserModelBackend):
-            engine.refuse_wrapped_attention(layer)
+        engine.refuse_wrapped("head_weights", layer)
         return head_weights(engine, layer, head, norm_gain)
 
     found = executor.tensors("head_weights", compute, layer, head, norm_gain)
@@ -237,10 +233,7 @@ def readout(engine: Engine) -> Readout:
 
 def _unwrapped(engine: Engine) -> Engine:
     """For what reads the unembedding's weight."""
-    from mechkit.engine.user_model import UserModelBackend
-
-    if isinstance(engine, UserModelBackend):
-        engine.refuse_wrapped_unembedding()
+    engine.refuse_wrapped("unembedding")
     return engine
 
 
@@ -254,12 +247,14 @@ def chosen(scores: Tensor, columns: list[list[int]]) -> Tensor:
 
 def _measure(engine: Engine, name: str, *inputs: Any) -> Tensor:
     from mechkit.engine.measures import generation, scores, sequence_scores, weights
-    from mechkit.engine.user_model import UserModelBackend
 
-    if isinstance(engine, UserModelBackend) and name in engine.scores:
-        found: Tensor = engine.scores[name](*inputs)
-    else:
-        found = (vars(scores) | vars(sequence_scores) | vars(generation) | vars(weights))[name](
-            engine, *inputs
-        )
-    return found
+    measures: dict[str, Callable[..., Tensor]] = {
+        "logit_gaps": scores.logit_gaps,
+        "log_probs": scores.log_probs,
+        "loss": sequence_scores.loss,
+        "kl": sequence_scores.kl,
+        "top_tokens": sequence_scores.top_tokens,
+        "generate": generation.generate,
+        "embedding": weights.embedding,
+    }
+    return engine.scores[name](*inputs) if name in engine.scores else measures[name](engine, *inputs)

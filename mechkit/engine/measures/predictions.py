@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mechkit.arrays import Ids
 from mechkit.engine.interface import Engine
-from mechkit.engine.measures.scores import padded
+from mechkit.engine.measures.scores import padded, runs_of_prompts
 from mechkit.models.readout import Readout, divergence
 
 _TOKENS_AT_ONCE, _LOGITS_AT_ONCE = 2**12, 2**23
@@ -50,8 +50,7 @@ def compared(engine: Engine, other: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def _last_residuals(engine: Engine, prompts: Sequence[Ids]) -> Iterator[Tensor]:
     """Each prompt's [tokens, width]."""
     engine.check(prompts, [()], (), 0)
-    at_once = max(1, _TOKENS_AT_ONCE // max(map(len, prompts)))
-    for some in (prompts[n : n + at_once] for n in range(0, len(prompts), at_once)):
+    for some in (prompts[rows] for rows in runs_of_prompts(list(map(len, prompts)), _TOKENS_AT_ONCE)):
         at = padded([range(len(ids)) for ids in some])
         found = engine.capture(some, [()], [engine.final], at=at)[engine.final]
         yield from (x[0, : len(ids)] for x, ids in zip(found, some, strict=True))
