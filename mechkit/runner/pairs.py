@@ -16,11 +16,11 @@ def why_unrelated(tuned: Subject, base: Subject) -> str | None:
 
 
 def _share_a_vocabulary(tuned: Subject, base: Subject) -> bool:
-    if executor_of(tuned).vocabulary_digest == executor_of(base).vocabulary_digest:
-        return True
-    # A token that was there already keeps its id when it is added, or made the padding.
-    ours, theirs = (executor_of(each).source.tokens for each in (tuned, base))
-    return ours.vocabulary_digest(theirs) == theirs.vocabulary_digest(ours)
+    ours, theirs = executor_of(tuned), executor_of(base)
+    # The digests are cached, so that most warm runs load no tokenizer.
+    return ours.vocabulary_digest == theirs.vocabulary_digest or ours.source.tokens.extends(
+        theirs.source.tokens
+    )
 
 
 def pruning(tuned: Subject, base: Subject) -> str | None:

@@ -88,10 +88,19 @@ class Tokens:
         pad = self.tokenizer.pad_token_id
         return int((self.tokenizer.eos_token_id or 0) if pad is None else pad)
 
-    def vocabulary_digest(self, *others: "Tokens") -> str:
-        """Of all but its own and the `others`' added tokens. Tuning may add or rename control tokens."""
-        added = {n for each in (self, *others) for n in each.tokenizer.added_tokens_decoder}
-        return digest({token: i for token, i in self.tokenizer.get_vocab().items() if i not in added})
+    def vocabulary_digest(self) -> str:
+        return digest(self._vocabulary)
+
+    def extends(self, base: "Tokens") -> bool:
+        """Whether the base's tokens have kept their ids, unless they have become control tokens."""
+        own, added = self._vocabulary, self.tokenizer.added_tokens_decoder
+        return all(own.get(token) == i or i in added for token, i in base._vocabulary.items())
+
+    @property
+    def _vocabulary(self) -> dict[str, int]:
+        """Without the added tokens. Tuning may add or rename control tokens."""
+        added = self.tokenizer.added_tokens_decoder
+        return {token: i for token, i in self.tokenizer.get_vocab().items() if i not in added}
 
     @functools.cached_property
     def ordinary(self) -> Ids:
