@@ -1,3 +1,4 @@
+import copy
 import shutil
 
 import peft
@@ -12,7 +13,7 @@ from mechkit.models.loading import model as loading
 from mechkit.models.tokenizer.tokens import Tokens
 from tests.models.helpers import edit_json, edit_weights, load, refusal
 from tests.subject.helpers import close, subject_of
-from tests.tiny import save_tiny, tiny_tokenizer
+from tests.tiny import save_checkpoint, save_tiny, tiny_tokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
@@ -75,7 +76,7 @@ def test_an_adapter_beside_whole_weights_is_applied_to_those(folder, tmp_path, m
     expected = save_adapter(folder, folder)
     edit_json(folder / "adapter_config.json", base_model_name_or_path=str(tmp_path / named))
     torch.testing.assert_close(load(folder)(IDS).logits, expected, atol=1e-4, rtol=1e-4)
-    assert ["do not include it" in notice for notice in said] == [True] * (named == "earlier")
+    assert ("do not include it" if named == "earlier" else "names no other base") in said[0]
     before = resolve(str(folder)).identity
     shutil.copy(tmp_path / "earlier/model.safetensors", folder)
     assert resolve(str(folder)).identity != before
@@ -107,6 +108,39 @@ def test_an_adapter_counts_once_whether_the_weights_beside_it_include_it_or_not(
     torch.testing.assert_close(load(both)(IDS).logits, expected, atol=1e-4, rtol=1e-4)
 
 
+BLOCKS, ENDS = ["q_proj", "down_proj"], ["embed_tokens", "lm_head"]
+
+
+@pytest.mark.parametrize("is_merged", [False, True])
+@pytest.mark.parametrize(
+    "config",
+    [
+        LoraConfig(target_modules=BLOCKS, modules_to_save=ENDS),
+        LoraConfig(target_modules=BLOCKS + ENDS),
+        LoraConfig(target_modules=BLOCKS, trainable_token_indices=[21, 22]),
+        LoraConfig(target_modules=BLOCKS, use_dora=True),
+        LoraConfig(target_modules=BLOCKS, init_lora_weights="pissa"),
+        peft.IA3Config(),
+    ],
+    ids=["saved modules", "embeddings", "tokens", "dora", "pissa", "ia3"],
+)
+def test_it_counts_once_by_any_method_and_with_added_tokens(folder, tmp_path, config, is_merged):
+    model, tokenizer, both = AutoModelForCausalLM.from_pretrained(folder), tiny_tokenizer(), tmp_path / "both"
+    tokenizer.add_tokens(["<new>"])
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.manual_seed(0)
+        model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+        save_checkpoint(model, tokenizer, both)
+        adapted = get_peft_model(model, copy.deepcopy(config)).eval()
+        for weight in (each for each in adapted.parameters() if each.requires_grad):
+            weight += 0.2 * torch.randn_like(weight)
+        expected = adapted(IDS).logits
+    adapted.save_pretrained(both)
+    if is_merged:
+        adapted.merge_and_unload().save_pretrained(both)
+    torch.testing.assert_close(load(both)(IDS).logits, expected, atol=1e-3, rtol=1e-3)
+
+
 def test_a_merge_that_was_saved_in_bfloat16_is_found(adapter, tmp_path):
     both = save_merged(adapter, tmp_path / "both", dtype=torch.bfloat16)
     found = load(both)(IDS).logits
@@ -114,7 +148,9 @@ def test_a_merge_that_was_saved_in_bfloat16_is_found(adapter, tmp_path):
     assert torch.equal(found, load(both)(IDS).logits)
 
 
-@pytest.mark.parametrize(("share", "why"), [(0.5, "0.50 times the adapter"), (1, "its base cannot be read")])
+@pytest.mark.parametrize(
+    ("share", "why"), [(0.5, "0.50 times the adapter"), (1, "base_model_name_or_path in its")]
+)
 def test_weights_that_may_include_their_adapter_are_refused(folder, adapter, tmp_path, share, why):
     both = save_merged(adapter, tmp_path / "both", share)
     if share == 1:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from mechkit import progress
 from mechkit.errors import CheckpointError
 from mechkit.models.checkpoint.folder import (
     ADAPTER_CONFIG,
@@ -96,10 +97,13 @@ class Checkpoint:
         return self.adapts or self
 
     @property
+    def names_another_base(self) -> bool:
+        return adapter_base(self.folder) not in (None, self.repo)
+
+    @property
     def may_include_adapter(self) -> bool:
         """Whether whole weights lie beside an adapter that was trained on another checkpoint."""
-        is_beside = self.adapts is not None and self.adapts.folder == self.folder
-        return is_beside and adapter_base(self.folder) not in (None, self.repo)
+        return self.adapts is not None and self.adapts.folder == self.folder and self.names_another_base
 
     @property
     def awaits_download(self) -> bool:
@@ -181,6 +185,11 @@ def resolve(
     if not checkpoint.is_adapter:
         return checkpoint
     if _holds_whole_model(checkpoint):
+        if not checkpoint.names_another_base:
+            progress.notice(
+                f"{name} holds a whole model and an adapter that names no other base, so the adapter is "
+                f"applied. If it was merged into those weights, remove {ADAPTER_CONFIG}."
+            )
         adapts = _identified(replace(checkpoint, is_adapter=False), digest_file)
     else:
         adapts = _identified(base_under(checkpoint), digest_file)
@@ -272,7 +281,8 @@ def base_under(adapter: Checkpoint) -> Checkpoint:
     try:
         base = _found(name, adapter.trusted)
     except CheckpointError as error:
-        raise CheckpointError(f"{adapter.name} is an adapter of {error}") from None
+        place = f"that name is base_model_name_or_path in its {ADAPTER_CONFIG}"
+        raise CheckpointError(f"{adapter.name} is an adapter of {str(error).rstrip('.')}; {place}") from None
     if base.is_adapter:
         raise CheckpointError(f"{adapter.name}: it adapts {name}, another adapter; merge that one first")
     return base

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from mechkit.errors import CheckpointError
@@ -10,7 +10,6 @@ from mechkit.models.checkpoint.folder import ADAPTER_CONFIG
 from mechkit.models.checkpoint.resolve import Checkpoint, read_config
 from mechkit.models.loading import wrappers
 from mechkit.models.loading.errors import no_language_model, refuse_empty, unreadable
-from mechkit.models.loading.merged import is_merged
 from mechkit.models.loading.quantised import import_bitsandbytes
 
 _OTHER_TASKS = {
@@ -68,8 +67,8 @@ def vocabulary(adapter: Checkpoint, config: Any) -> int:
     return int(max(sizes))
 
 
-def apply_adapter(model: Any, adapter: Checkpoint, size: int, load_base: Callable[[Checkpoint], Any]) -> Any:
-    """`model` with `size` tokens and the adapter, once, in the class on which that was trained."""
+def apply_adapter(model: Any, adapter: Checkpoint, size: int) -> Any:
+    """`model` with `size` tokens and the adapter, in the class on which that was trained."""
     import_bitsandbytes()
     from peft import PeftConfig, PeftModel
 
@@ -97,8 +96,6 @@ def apply_adapter(model: Any, adapter: Checkpoint, size: int, load_base: Callabl
     for fault, stray in {"lacks": found.missing_keys, "has no place for": unexpected}.items():
         if key := next((key for key in sorted(stray) if not wrappers.is_media(key)), None):
             raise _misfit(adapter, f"{'it' if fault == 'lacks' else 'the base'} {fault} {key}")
-    if adapter.may_include_adapter and is_merged(model, adapter, load_base):
-        return adapted.unload()
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="(?s).*(tie_word_embeddings|tied)")

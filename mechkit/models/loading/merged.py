@@ -2,60 +2,51 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
+
+from torch import Tensor
 
 from mechkit import progress
 from mechkit.errors import CheckpointError
 from mechkit.models.checkpoint.folder import ADAPTER_CONFIG
 from mechkit.models.checkpoint.resolve import Checkpoint, base_under
-from mechkit.models.loading import wrappers
 
-_MOST_MODULES = 16
+_NUMBERS_OF_A_MATRIX = 2**16
 # How far the adapter's share may lie from 0 or 1. Rounding and further training move it a little.
 _ROOM = 0.25
 
 
-def is_merged(model: Any, adapter: Checkpoint, load: Callable[[Checkpoint], Any]) -> bool:
-    """`model` has the adapter attached. `load` gives the checkpoint that the adapter names as its base."""
+def includes_adapter(adapter: Checkpoint, load: Callable[[Checkpoint], Any]) -> bool:
+    """By merging it into the base that it names, which serves any method. One model is held at a time."""
+    own = _sample(load(adapter.weights))
     try:
         base = base_under(adapter)
-        share = _share(model, load(base))
+        before, after = (_sample(load(each)) for each in (base, replace(adapter, adapts=base)))
     except CheckpointError as error:
-        raise _ambiguous(adapter, f"its base cannot be read ({error})") from None
-    if share is None:
-        raise _ambiguous(adapter, f"it cannot be compared with {base.name}")
-    if min(abs(share), abs(share - 1)) > _ROOM:
-        raise _ambiguous(adapter, f"they differ from those of {base.name} by {share:.2f} times the adapter")
-    found = share > _ROOM
-    outcome = "include it already" if found else "do not include it, so it is applied to them"
-    progress.notice(f"{adapter.name} holds a whole model and an adapter. The weights {outcome}.")
-    return found
-
-
-def _share(model: Any, base: Any) -> float | None:
-    """The weights' change from the base, projected on the adapter's: 1 after merging, and else 0."""
-    from peft.utils.integrations import dequantize_module_weight
-
-    old = _in_blocks(base)
-    layers = [
-        (x, old[at]) for at, x in _in_blocks(model).items() if hasattr(x, "get_delta_weight") and at in old
-    ]
+        raise _ambiguous(adapter, f"merging it into its base fails ({error})") from None
     along = size = 0.0
-    for layer, before in layers[:: max(1, len(layers) // _MOST_MODULES)]:
-        weights = map(dequantize_module_weight, (layer.get_base_layer(), before))
-        now, then, delta = (x.detach().float().cpu() for x in (*weights, layer.get_delta_weight("default")))
-        if not now.shape == then.shape == delta.shape:
-            return None
-        along, size = along + float(((now - then) * delta).sum()), size + float(delta.square().sum())
-    return (along / size if size else 0) if layers else None
+    for name in own.keys() & before.keys() & after.keys():
+        if own[name].shape == before[name].shape:
+            change = after[name] - before[name]
+            along += float((own[name] - before[name]) @ change)
+            size += float(change @ change)
+    if not size:
+        raise _ambiguous(adapter, f"it changes no unquantised matrix in the blocks of {base.name}")
+    if min(abs(share := along / size), abs(share - 1)) > _ROOM:
+        raise _ambiguous(adapter, f"they differ from those of {base.name} by {share:.2f} times the adapter")
+    outcome = "include it already" if share > _ROOM else "do not include it, so it is applied to them"
+    progress.notice(f"{adapter.name} holds a whole model and an adapter. The weights {outcome}.")
+    return share > _ROOM
 
 
-def _in_blocks(model: Any) -> dict[str, Any]:
-    """The modules, by their paths from the block's number on, which no wrapper changes."""
-    paths = (
-        (re.search(r"\.\d+\..+", path), x) for path, x in model.named_modules() if not wrappers.is_media(path)
-    )
-    return {found[0]: module for found, module in paths if found}
+def _sample(model: Any) -> dict[str, Tensor]:
+    """Of each block's matrices, by their names from the block's number on, which no wrapper changes."""
+    return {
+        name[0]: weight.flatten()[:_NUMBERS_OF_A_MATRIX].float().clone()
+        for path, weight in model.named_parameters()
+        if weight.ndim > 1 and weight.is_floating_point() and (name := re.search(r"\.\d+\..+", path))
+    }
 
 
 def _ambiguous(adapter: Checkpoint, why: str) -> CheckpointError:

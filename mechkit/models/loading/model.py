@@ -1,8 +1,10 @@
 """Loading a checkpoint's language model onto its device."""
 
 import contextlib
+import functools
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +20,18 @@ from mechkit.models.loading import quantised, wrappers
 from mechkit.models.loading.adapters import apply_adapter
 from mechkit.models.loading.config import load_config
 from mechkit.models.loading.errors import refuse_incomplete, unreadable
+from mechkit.models.loading.merged import includes_adapter
 from mechkit.models.structure.architecture import attention_implementation
 
 # The rest of a GPU is for activations.
 _WEIGHT_SHARE = 0.85
-# Most checkpoints are stored so, and then stay in their files.
-_FOR_COMPARING = Placement("cpu", "bfloat16")
 
 
 def load_model(checkpoint: Checkpoint, placement: Placement) -> Any:
     """The language model in evaluation mode, with its adapter and without the parts for images or sound."""
+    load_on_the_host = functools.partial(load_model, placement=replace(placement, device="cpu"))
+    if checkpoint.may_include_adapter and includes_adapter(checkpoint, load_on_the_host):
+        checkpoint = checkpoint.weights
     weights = checkpoint.weights
     vocabulary = load_config(checkpoint).get_text_config().vocab_size if checkpoint.adapts else 0
     config = load_config(weights)
@@ -68,7 +72,7 @@ def load_model(checkpoint: Checkpoint, placement: Placement) -> Any:
     if is_quantised:
         quantised.prepare(weights.name, model)
     if checkpoint.adapts:
-        model = apply_adapter(model, checkpoint, vocabulary, lambda base: load_model(base, _FOR_COMPARING))
+        model = apply_adapter(model, checkpoint, vocabulary)
     if wrappers.is_wrapper(model):
         wrappers.drop_media(model)
         model = wrappers.language_model(model)
