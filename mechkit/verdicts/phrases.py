@@ -1,5 +1,6 @@
 """Numbers and names as a reason or a report gives them."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from mechkit.verdicts.quantities import LOWER_BOUNDS
@@ -49,9 +50,14 @@ def needs(check: Check) -> str:
     return check.rule
 
 
+def options_of(command: Sequence[str], text: str) -> str:
+    """`text` with its options as that command takes them, which only under pytest needs their prefix."""
+    return re.sub("(?<!under pytest, )--claims-", "--", text) if command[:1] == ["mechkit"] else text
+
+
 def short_names(names: Iterable[str]) -> dict[str, str]:
     """Each name without its owner or parent folders, unless that would make two alike."""
-    tails = {name: name.rstrip("/").rpartition("/")[2] or name for name in names}
+    tails = {name: name.removesuffix("/.").rstrip("/").rpartition("/")[2] or name for name in names}
     return tails if len(set(tails.values())) == len(tails) else {name: name for name in tails}
 
 

@@ -114,12 +114,13 @@ class _Assessment:
         stressed = self._judged.is_stressed
         self._remarks += [caveat for row in self._rows for caveat in row.caveats]
         advice = [_STRESS] if standing == "supported" and not (stressed or self._run.published) else []
+        reason = " ".join([reason, *dict.fromkeys(self._remarks), *advice])
         return ThesisResult(
             id=thesis.id,
             subject=self._subject,
             standing=standing,
             statement=thesis.statement,
-            reason=" ".join([reason, *dict.fromkeys(self._remarks), *advice]),
+            reason=phrases.options_of(self._run.command, reason),
             claims=list(thesis.needs),
             replications=list(thesis.replications),
             related=list(thesis.related),

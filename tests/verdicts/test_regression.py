@@ -225,6 +225,12 @@ def test_a_series_is_held_against_its_start_and_step_by_step(runs, start):
     assert answer.paragraph(series(**runs)).startswith(start)
 
 
+def test_a_green_answer_names_the_largest_clear_loss():
+    told = answer.paragraph(series(a=[1.9, 1.7]))
+    assert "The largest clear loss, too small to count, is 15% of the effect of a.b: 2 → 1.700." in told
+    assert "clear loss" not in answer.paragraph(series(a=[2, 2.3]))
+
+
 def test_the_terminal_gives_a_long_series_one_line_for_a_claim():
     _, line = terminal.render_comparison(series(a=[1] * 9).run.comparison, 300).splitlines()
     assert line.endswith("and 5 others")

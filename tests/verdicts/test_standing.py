@@ -6,6 +6,7 @@ from mechkit.report.figures.gallery import Gallery
 from mechkit.report.text import markdown, terminal
 from mechkit.verdicts.gate import is_met
 from mechkit.verdicts.manifest import Manifest
+from mechkit.verdicts.phrases import short_names
 from mechkit.verdicts.records import Stressed, SubjectInfo
 from mechkit.verdicts.row import filled
 from mechkit.verdicts.rule import Evidence, Expect, RuleNotMet
@@ -62,6 +63,16 @@ def test_a_claim_about_the_base_counts_for_its_tuned_model_which_is_told_to_give
     assert (found.subject, found.standing) == ("model", "not supported")
     (found,) = judged(*rows, row("a.two", **KINDS["absent"]), scopes=scopes).theses
     assert (found.standing, "give --base" in found.reason) == ("untestable", True)
+
+
+@pytest.mark.parametrize(("program", "option"), [("pytest", " --claims-stress "), ("mechkit", " --stress ")])
+def test_advice_names_an_option_as_the_runs_command_takes_it(program, option):
+    (found,) = judged(*map(row, ["a.gate", "a.one", "a.two"]), command=[program]).theses
+    assert option in found.reason
+
+
+def test_a_trainers_own_model_is_named_by_its_folder():
+    assert short_names(["runs/out/.", "."]) == {"runs/out/.": "out", ".": "."}
 
 
 def test_a_pooled_thesis_leaves_out_the_checkpoints_that_its_gate_shuts():

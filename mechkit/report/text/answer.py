@@ -7,12 +7,13 @@ from typing import Any
 from mechkit.report.text import comparison
 from mechkit.report.text.wording import cautions_of_claims, subject_names
 from mechkit.verdicts.guard import blame
-from mechkit.verdicts.phrases import counted, listed, number
-from mechkit.verdicts.records import ALL, Change, Comparison, Report, Rows
+from mechkit.verdicts.phrases import counted, listed, number, options_of
+from mechkit.verdicts.records import ALL, Change, Comparison, Effect, Report, Rows
 
 _MOST_IN_A_PARAGRAPH = _FEW_PARTS = 3
 _MOST = 0.8
 """A share of a loss that counts as its repair."""
+_WORTH_TELLING = 0.01
 _MEANINGS = {
     "embed": "the embeddings",
     "attn": "the attention of block {}",
@@ -213,9 +214,10 @@ def _how_to_blame(report: Report, regressions: list[list[Change]]) -> list[str]:
                 f"call mechkit.audit again with {'' if report.run.against else 'against=OLD and '}blame=True"
             )
         return [f"To learn which weights did it, {how}."]
-    prefix = "--claims-" if report.run.command[:1] == ["pytest"] else "--"
-    old = "" if report.run.against else f"{prefix}against=OLD-CHECKPOINT "
-    return [f"To learn which weights did it, run the audit again with {old}{prefix}blame."]
+    options = f"{'' if report.run.against else '--claims-against=OLD-CHECKPOINT '}--claims-blame"
+    return [
+        f"To learn which weights did it, run the audit again with {options_of(report.run.command, options)}."
+    ]
 
 
 def _green(compared: Comparison, *, partial: bool) -> str:
@@ -227,12 +229,24 @@ def _green(compared: Comparison, *, partial: bool) -> str:
     text += f": nothing broke, with {counted(compared.guarded, 'claim')} guarded."
     if not compared.effects:
         return text
+    if clear := [effect for effect in compared.effects if _clear_loss(effect) >= _WORTH_TELLING]:
+        most = max(clear, key=_clear_loss)
+        text += (
+            f" The largest clear loss, too small to count, is {_percent(_clear_loss(most))} of the effect of "
+            f"{most.id}: {number(most.old)} → {number(most.new)}."
+        )
     usual = statistics.median(effect.least_counted for effect in compared.effects)
     weakest = max(compared.effects, key=lambda effect: effect.least_counted)
     text += f" It could have missed a loss of {_percent(usual)} of an effect"
     if _percent(usual) != _percent(weakest.least_counted):
         text += f", and at worst of {_percent(weakest.least_counted)} ({weakest.id})"
-    return f"{text}. An effect is how far a claim's value lies from chance."
+    return f"{text}. An effect is how far a claim's value lies from its null, such as chance."
+
+
+def _clear_loss(effect: Effect) -> float:
+    """As a share of the old effect; 0 where the interval allows no loss."""
+    is_clear = effect.interval and max(map(effect.relative, effect.interval)) < 0
+    return -effect.relative(effect.new - effect.old) if is_clear else 0
 
 
 def _percent(share: float) -> str:

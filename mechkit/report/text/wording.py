@@ -76,7 +76,7 @@ def cautions(report: Report, *, brief: bool = False) -> list[str]:
         found.append("UNGATED: claims were judged even where the effect that they describe is absent.")
     if raw := [s.name for s in report.run.subjects if s.role == "audited" and s.has_chat_template is False]:
         found.append(
-            f"RAW TEXT was given to {', '.join(raw)}, for want of a chat template. "
+            f"RAW TEXT was given to {', '.join(raw)}, where no chat template was found. "
             "If a model is tuned for chat, save its template beside the weights as chat_template.jinja."
         )
     notes = run_notes(report)[: _MOST_NOTES if brief else None]
