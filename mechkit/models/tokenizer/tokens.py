@@ -89,15 +89,15 @@ class Tokens:
         return int((self.tokenizer.eos_token_id or 0) if pad is None else pad)
 
     def vocabulary_digest(self) -> str:
-        return digest(self._vocabulary)
+        return digest(self.ids_by_token)
 
     def extends(self, base: "Tokens") -> bool:
         """Whether the base's tokens have kept their ids, unless they have become control tokens."""
-        own, added = self._vocabulary, self.tokenizer.added_tokens_decoder
-        return all(own.get(token) == i or i in added for token, i in base._vocabulary.items())
+        own, added = self.ids_by_token, self.tokenizer.added_tokens_decoder
+        return all(own.get(token) == i or i in added for token, i in base.ids_by_token.items())
 
     @property
-    def _vocabulary(self) -> dict[str, int]:
+    def ids_by_token(self) -> dict[str, int]:
         """Without the added tokens. Tuning may add or rename control tokens."""
         added = self.tokenizer.added_tokens_decoder
         return {token: i for token, i in self.tokenizer.get_vocab().items() if i not in added}
