@@ -2,7 +2,7 @@
 
 The audited checkpoint is one of the paper's six, at random, and the pool is all six. A printed accuracy is
 already the best of a sweep, so it is drawn as one setting's. "The default pair" is SmolLM2-135M and its tuned
-twin under `quick`; "the grid" is that base under `paper` (reports/smollm2-135m-grid).
+twin under `quick`; "the grid" is that base under `paper`, on antonym, country_capital and first_letter.
 """
 
 import itertools

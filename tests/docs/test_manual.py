@@ -1,5 +1,7 @@
 """The manual is short and current. `make docs` checks its links."""
 
+import re
+
 import pytest
 
 from tests.docs import reference
@@ -17,6 +19,24 @@ def hand_written(page):
 def test_the_hand_written_pages_are_under_18000_words():
     words = {page.name: len(hand_written(page).split()) for page in PAGES}
     assert sum(words.values()) < 18_000, words
+
+
+def table_rows(page):
+    """Of its first table, with the header."""
+    lines = re.search(r"(?m)(^\|.*\n)+", page.read_text("utf-8"))[0].splitlines()
+    return [[cell.strip() for cell in re.split(r"(?<!\\)\|", line)[1:-1]] for line in lines[:1] + lines[2:]]
+
+
+def test_the_findings_give_the_standings_of_the_reports():
+    (_, *columns), *rows = table_rows(ROOT / "docs/findings.md")
+    vitals = table_rows(ROOT / "reports/vitals/claims.md")
+    for number, column in enumerate(columns):
+        name, link = re.match(r"\[(.*?)\]\((.*?)\)", column).groups()
+        reported = table_rows(ROOT / "docs" / link) + vitals
+        own = [row for row in reported if row[1].startswith((name, "all checkpoints"))]
+        for thesis, *cells in rows:
+            given = set(filter(None, cells[number].replace("*", "").split("; ")))
+            assert given == {row[2] for row in own if row[0] == f"{thesis}."}, (thesis, name)
 
 
 def test_only_the_reference_is_left_out_of_that_count():
