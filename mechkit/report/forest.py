@@ -35,9 +35,9 @@ def forest(report: Report) -> Forest | None:
     """None if nothing has moved. A claim of a series is drawn on the checkpoint where it is lowest."""
     effects = report.run.comparison.effects if report.run.comparison else []
     lowest: dict[tuple[str, str | None], Effect] = {}
-    for effect in sorted(effects, key=lambda each: (not each.red, _moved(each))):
+    for effect in sorted(effects, key=lambda each: (not each.red, each.moved)):
         lowest.setdefault((effect.id, effect.quantity), effect)
-    if not any(each.red or abs(_moved(each)) > 1e-3 for each in lowest.values()):
+    if not any(each.red or abs(each.moved) > 1e-3 for each in lowest.values()):
         return None
     shown, names = list(lowest.values())[:_MOST_LINES], subject_names(report)
     reach = min(max(abs(end) for each in shown for end in (*_ends(each), 0.25)), _WIDEST)
@@ -53,17 +53,13 @@ def forest(report: Report) -> Forest | None:
             ", ".join(filter(None, [each.quantity, names.get(each.subject, each.subject)])),
             f"{number(each.old)} → {number(each.new)}: {with_interval(each.new - each.old, each.interval)}",
             each.red,
-            *map(place, (_moved(each), *_ends(each), -each.least_counted)),
+            *map(place, (each.moved, *_ends(each), -each.least_counted)),
         )
         for each in shown
     ]
     count = round(reach / step)
     ticks = [(place(n * step), f"{n * step:+.0%}" if n else "0") for n in range(-count, count + 1)]
     return Forest(lines, ticks, place(0), len(lowest) - len(shown))
-
-
-def _moved(effect: Effect) -> float:
-    return effect.relative(effect.new - effect.old)
 
 
 def _ends(effect: Effect) -> list[float]:

@@ -232,6 +232,11 @@ class Effect(_Record):
         """As a share of the old effect. A loss is negative."""
         return change / (self.old - self.null)
 
+    @property
+    def moved(self) -> float:
+        """New minus old, as a share of the old effect."""
+        return self.relative(self.new - self.old)
+
 
 ChangeKind = Literal[
     "error",

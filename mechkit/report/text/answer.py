@@ -246,7 +246,7 @@ def _green(compared: Comparison, *, partial: bool) -> str:
 def _clear_loss(effect: Effect) -> float:
     """As a share of the old effect; 0 where the interval allows no loss."""
     is_clear = effect.interval and max(map(effect.relative, effect.interval)) < 0
-    return -effect.relative(effect.new - effect.old) if is_clear else 0
+    return -effect.moved if is_clear else 0
 
 
 def _percent(share: float) -> str:
